@@ -1,0 +1,56 @@
+// Package text handles text that came from outside capsync. It reads it
+// however it was saved, and shows it so that it can't pass for anything else.
+package text
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Clean makes s safe for a terminal or one log line. Control, line-breaking,
+// bidirectional and invisible characters, and bytes that are not UTF-8, are
+// shown as Go escapes. Cleaning twice changes nothing more.
+func Clean(s string) string {
+	if utf8.ValidString(s) && !strings.ContainsFunc(s, isUnsafe) {
+		return s
+	}
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if isUnsafe(r) || r == utf8.RuneError && size == 1 {
+			quoted := strconv.QuoteToASCII(s[:size])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		} else {
+			b.WriteString(s[:size])
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+func isUnsafe(r rune) bool {
+	// Persian, Indic scripts and emoji are spelled with the two joiners.
+	const nonJoiner, joiner = '\u200c', '\u200d'
+	switch {
+	case r < utf8.RuneSelf:
+		return unicode.IsControl(r)
+	case r == nonJoiner || r == joiner:
+		return false
+	}
+	return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp)
+}
+
+// Decode gives a file's content without its byte-order mark, as UTF-8 if the
+// mark says UTF-16. Content with no mark is unchanged.
+func Decode(data []byte) []byte {
+	decoded, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return data
+	}
+	return decoded
+}

@@ -1,0 +1,113 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"strings"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/text"
+)
+
+var errTooLarge = fmt.Errorf("the body is larger than the limit of %d KiB", maxBodyBytes>>10)
+
+func (h *handlers) route(w http.ResponseWriter, r *http.Request) {
+	request, err := readRouteRequest(w, r)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	answer, err := h.daemon.Route(r.Context(), request)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	if answer.Grants == nil {
+		answer.Grants = []guard.Grant{}
+	}
+	writeJSON(w, http.StatusOK, answer)
+}
+
+func (h *handlers) unreserve(w http.ResponseWriter, r *http.Request) {
+	if err := h.daemon.Unreserve(r.Context(), r.PathValue("id")); err != nil {
+		fail(w, err)
+		return
+	}
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// readRouteRequest ignores Content-Type, which `curl -d` gets wrong.
+func readRouteRequest(w http.ResponseWriter, r *http.Request) (daemon.RouteRequest, error) {
+	if r.ContentLength > maxBodyBytes {
+		return daemon.RouteRequest{}, errTooLarge
+	}
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return daemon.RouteRequest{}, errTooLarge
+	}
+	if err != nil {
+		return daemon.RouteRequest{}, fmt.Errorf("%w: read the body: %w", daemon.ErrBadRequest, err)
+	}
+	request, err := parseRouteRequest(body)
+	if err != nil {
+		return daemon.RouteRequest{}, fmt.Errorf("%w: %w", daemon.ErrBadRequest, err)
+	}
+	return request, nil
+}
+
+func parseRouteRequest(body []byte) (daemon.RouteRequest, error) {
+	var request daemon.RouteRequest
+	decoder := json.NewDecoder(bytes.NewReader(text.Decode(body)))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&request); err != nil {
+		return request, explainJSON(err)
+	}
+	end := decoder.InputOffset()
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return request, fmt.Errorf("the body has trailing data after byte %d: send one JSON object", end)
+	}
+	if request.Service == "" {
+		return request, errors.New("service is missing")
+	}
+	return request, nil
+}
+
+// explainJSON speaks of the request, where encoding/json speaks of Go types.
+func explainJSON(err error) error {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := strings.TrimPrefix(wrong.Field, "Task.")
+		if field == "" {
+			field = "the body"
+		}
+		return fmt.Errorf("%s has a JSON %.40s where it takes %s", field, wrong.Value, jsonKind(wrong.Type.Kind()))
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("the body is not valid JSON at byte %d: %w", syntax.Offset, err)
+	}
+	switch {
+	case errors.Is(err, io.EOF):
+		return errors.New(`the body is empty: send JSON such as {"service": "api", "need": {"requests": 100}}`)
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the body is not valid JSON: it ends too soon")
+	}
+	return fmt.Errorf("%.120s: the fields are service, need, max_tier, split and reserve", strings.TrimPrefix(err.Error(), "json: "))
+}
+
+func jsonKind(k reflect.Kind) string {
+	switch k {
+	case reflect.String:
+		return "a string"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Float64:
+		return fmt.Sprintf("a number from 0 to %g", float64(guard.MaxNeed))
+	default:
+		return "an object"
+	}
+}

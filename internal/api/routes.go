@@ -1,0 +1,119 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/text"
+)
+
+// Failure is the body of every error answer.
+type Failure struct {
+	Error string `json:"error"`
+}
+
+type handlers struct {
+	daemon   Daemon
+	gate     *gate
+	version  string
+	listings chan struct{}
+}
+
+func (h *handlers) routes(metrics http.Handler) http.Handler {
+	mux := http.NewServeMux()
+	handle := func(method, path string, handler http.HandlerFunc) {
+		mux.HandleFunc(method+" "+path, func(w http.ResponseWriter, r *http.Request) {
+			ctx, cancel := context.WithTimeout(r.Context(), answerTimeout)
+			defer cancel()
+			handler(w, r.WithContext(ctx))
+		})
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Allow", method)
+			writeError(w, http.StatusMethodNotAllowed, fmt.Errorf("this route takes %s, not %.20s", method, r.Method))
+		})
+	}
+	private := h.gate.private
+	handle(http.MethodGet, "/v1/status", private(h.status))
+	handle(http.MethodPost, "/v1/route", private(h.route))
+	handle(http.MethodDelete, "/v1/reservations/{id}", private(h.unreserve))
+	handle(http.MethodGet, "/metrics", private(metrics.ServeHTTP))
+	handle(http.MethodGet, "/healthz", h.health(h.daemon.Ping))
+	handle(http.MethodGet, "/readyz", h.health(func(context.Context) error { return h.daemon.Ready() }))
+	mux.HandleFunc("/", notFound)
+	return mux
+}
+
+// health needs no token, since supervisors seldom can send one. Only a caller
+// who has it learns what the problem is.
+func (h *handlers) health(check func(context.Context) error) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
+		defer cancel()
+		switch err := check(ctx); {
+		case err == nil:
+			_, _ = io.WriteString(w, "ok\n")
+		case h.gate.authorize(r) != nil:
+			writeError(w, http.StatusServiceUnavailable, errors.New("the check fails: send the API token to learn why"))
+		default:
+			fail(w, err)
+		}
+	}
+}
+
+func notFound(w http.ResponseWriter, r *http.Request) {
+	writeError(w, http.StatusNotFound, fmt.Errorf("there is no route %.100q", r.URL.Path))
+}
+
+// fail answers with the status that fits an error's cause.
+func fail(w http.ResponseWriter, err error) {
+	status := http.StatusServiceUnavailable
+	switch {
+	case errors.Is(err, daemon.ErrBadRequest):
+		status = http.StatusBadRequest
+	case errors.Is(err, errUnauthorized):
+		w.Header().Set("WWW-Authenticate", `Bearer realm="capsync"`)
+		status = http.StatusUnauthorized
+	case errors.Is(err, daemon.ErrUnknownService), errors.Is(err, daemon.ErrUnknownReservation):
+		status = http.StatusNotFound
+	case errors.Is(err, errTooLarge):
+		status = http.StatusRequestEntityTooLarge
+	case errors.Is(err, daemon.ErrTooManyReservations):
+		w.Header().Set("Retry-After", "1")
+		status = http.StatusTooManyRequests
+	case errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("the daemon did not answer in time: %w", err)
+	case errors.Is(err, context.Canceled):
+		err = fmt.Errorf("the daemon is stopping: %w", err)
+	}
+	writeError(w, status, err)
+}
+
+func writeError(w http.ResponseWriter, status int, err error) {
+	writeJSON(w, status, Failure{Error: text.Clean(err.Error())})
+}
+
+func writeJSON[T any](w http.ResponseWriter, status int, v T) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	abortOn(newEncoder(w).Encode(v))
+}
+
+// newEncoder leaves "<" in a directive readable. The content type and nosniff
+// keep a browser from taking it as markup.
+func newEncoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	return encoder
+}
+
+// abortOn breaks the connection, so that half an answer can't pass for a whole one.
+func abortOn(err error) {
+	if err != nil {
+		panic(http.ErrAbortHandler)
+	}
+}

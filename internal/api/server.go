@@ -1,0 +1,115 @@
+// Package api is the daemon's HTTP face: the JSON API, health routes, metrics
+// and the status page. It holds no state about instances, and asks the daemon
+// for each answer.
+package api
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/net/netutil"
+
+	"github.com/capsync/capsync/internal/daemon"
+)
+
+// The listener's limits. docs/api.md states them.
+const (
+	maxConnections = 512
+	maxHeaderBytes = 16 << 10
+	maxBodyBytes   = 64 << 10
+	// maxListings bounds the copies of the daemon's status held at one time.
+	maxListings = 8
+
+	readTimeout   = 10 * time.Second
+	answerTimeout = 30 * time.Second
+	writeTimeout  = 60 * time.Second
+	idleTimeout   = 60 * time.Second
+	// loopTimeout is how long health checks and scrapes wait for the daemon.
+	loopTimeout   = 5 * time.Second
+	shutdownGrace = time.Second
+)
+
+// Daemon is what the API asks of a *daemon.Daemon.
+type Daemon interface {
+	Ready() error
+	Ping(ctx context.Context) error
+	Status(ctx context.Context, q daemon.Query) (daemon.Status, error)
+	Route(ctx context.Context, r daemon.RouteRequest) (daemon.RouteAnswer, error)
+	Unreserve(ctx context.Context, id string) error
+}
+
+// Config is how to listen.
+type Config struct {
+	Listen string
+	// Token gives the bearer token. It is called for each request, so that the
+	// token can be rotated. Nil means none, which only loopback allows.
+	Token func() (string, error)
+	// TLS is nil for plain HTTP.
+	TLS     *tls.Config
+	Version string
+}
+
+// Server is a bound listener.
+type Server struct {
+	listener net.Listener
+	http     *http.Server
+}
+
+// Listen binds the address. Requests wait until Serve is called.
+func Listen(cfg Config, d Daemon, m *Metrics, log hclog.Logger) (*Server, error) {
+	addr, err := net.ResolveTCPAddr("tcp", cfg.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("listen on %q: %w", cfg.Listen, err)
+	}
+	gate, err := newGate(addr.IP, cfg.Token, log)
+	if err != nil {
+		return nil, fmt.Errorf("listen on %q: %w", cfg.Listen, err)
+	}
+	tcp, err := net.ListenTCP("tcp", addr)
+	if err != nil {
+		return nil, fmt.Errorf("%w (another capsync may be running: stop it, or set listen to another address)", err)
+	}
+	listener := netutil.LimitListener(tcp, maxConnections)
+	if cfg.TLS != nil {
+		listener = tls.NewListener(listener, cfg.TLS)
+	} else if !gate.loopback {
+		log.Warn("the API listens off loopback without TLS, so its token crosses the network in the clear", "listen", cfg.Listen)
+	}
+	h := &handlers{daemon: d, gate: gate, version: cfg.Version, listings: make(chan struct{}, maxListings)}
+	return &Server{listener: listener, http: &http.Server{
+		Handler:        gate.screen(h.routes(m.handler(d, cfg.Version, log))),
+		MaxHeaderBytes: maxHeaderBytes,
+		ReadTimeout:    readTimeout,
+		WriteTimeout:   writeTimeout,
+		IdleTimeout:    idleTimeout,
+		ErrorLog:       log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}}, nil
+}
+
+// Addr is the address that was bound.
+func (s *Server) Addr() string { return s.listener.Addr().String() }
+
+// Serve answers requests until ctx ends, then frees the address and returns nil.
+func (s *Server) Serve(ctx context.Context) error {
+	s.http.BaseContext = func(net.Listener) context.Context { return ctx }
+	failed := make(chan error, 1)
+	go func() { failed <- s.http.Serve(s.listener) }()
+	select {
+	case err := <-failed:
+		return fmt.Errorf("serve the API on %s: %w", s.Addr(), errors.Join(err, s.http.Close()))
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	if s.http.Shutdown(grace) != nil {
+		_ = s.http.Close() // a slow caller must not hold up a stop
+	}
+	<-failed
+	return nil
+}

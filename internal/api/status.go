@@ -1,0 +1,74 @@
+package api
+
+import (
+	"bufio"
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/capsync/capsync/internal/daemon"
+)
+
+func (h *handlers) status(w http.ResponseWriter, r *http.Request) {
+	params := r.URL.Query()
+	query := daemon.Query{Service: params.Get("service")}
+	if params.Has("history") {
+		var err error
+		if query.History, err = strconv.ParseBool(params.Get("history")); err != nil {
+			fail(w, fmt.Errorf("%w: history is %.20q: it must be 1 or 0", daemon.ErrBadRequest, params.Get("history")))
+			return
+		}
+	}
+	h.list(w, r, query, func(status daemon.Status) {
+		w.Header().Set("Content-Type", "application/json")
+		abortOn(writeStatus(w, status))
+	})
+}
+
+// list waits for its turn, then gives the daemon's status to answer.
+func (h *handlers) list(w http.ResponseWriter, r *http.Request, q daemon.Query, answer func(daemon.Status)) {
+	select {
+	case h.listings <- struct{}{}:
+		defer func() { <-h.listings }()
+	case <-r.Context().Done():
+		fail(w, r.Context().Err())
+		return
+	}
+	status, err := h.daemon.Status(r.Context(), q)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	answer(status)
+}
+
+// writeStatus encodes an instance at a time, each on its own line: encoding/json
+// would hold the whole answer in memory, and keep that buffer afterwards.
+func writeStatus(w io.Writer, status daemon.Status) error {
+	const opening = `{"instances":[`
+	instances := status.Instances
+	status.Instances = []daemon.Instance{}
+	if status.Registries == nil {
+		status.Registries = []daemon.Registry{}
+	}
+	var frame bytes.Buffer
+	if err := newEncoder(&frame).Encode(status); err != nil {
+		return err
+	}
+	// A bufio.Writer keeps its first error, for Encode or Flush to return.
+	out := bufio.NewWriterSize(w, 32<<10)
+	_, _ = out.Write(frame.Next(len(opening)))
+	encoder := newEncoder(out)
+	for i := range instances {
+		if i > 0 {
+			_ = out.WriteByte(',')
+		}
+		if err := encoder.Encode(&instances[i]); err != nil {
+			return err
+		}
+	}
+	_, _ = out.Write(frame.Bytes())
+	return out.Flush()
+}

@@ -1,0 +1,160 @@
+package etcd
+
+import (
+	"cmp"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+const (
+	defaultPort     = "2379"
+	defaultLeaseTTL = 10 * time.Second
+	minLeaseTTL     = 2 * time.Second
+)
+
+// Config says how to reach an etcd cluster.
+type Config struct {
+	// Endpoints are each a host, host:port, or an http or https URL. None means 127.0.0.1:2379.
+	Endpoints []string
+	// Username and Password go together.
+	Username string
+	Password string
+	// TLS, if not nil, makes every connection use TLS. So does an https endpoint.
+	TLS *TLS
+	// LeaseTTL is how long a dead daemon keeps its services, in whole seconds. Zero means 10 s.
+	LeaseTTL time.Duration
+	// DryRun writes nothing, joins nothing, and owns every service.
+	DryRun bool
+}
+
+// TLS names PEM files, which are read again whenever the client is rebuilt.
+type TLS struct {
+	// CAFile replaces the system's roots.
+	CAFile string
+	// CertFile and KeyFile are the client's certificate, and go together.
+	CertFile string
+	KeyFile  string
+	// ServerName is the name to expect in the server's certificate, if not the endpoint's host.
+	ServerName string
+}
+
+// Validate says what is wrong with the settings, if anything. It reads the TLS files.
+func (c Config) Validate() error {
+	switch {
+	case (c.Username == "") != (c.Password == ""):
+		return errors.New("username and password go together: set both or neither")
+	case c.LeaseTTL != 0 && (c.LeaseTTL < minLeaseTTL || c.LeaseTTL%time.Second != 0):
+		return fmt.Errorf("lease_ttl is %v: it must be whole seconds, at least %v", c.LeaseTTL, minLeaseTTL)
+	}
+	if _, err := c.urls(); err != nil {
+		return err
+	}
+	_, err := c.TLS.load()
+	return err
+}
+
+func (c Config) leaseTTL() time.Duration { return cmp.Or(c.LeaseTTL, defaultLeaseTTL) }
+
+// urls gives the endpoints as scheme://host:port, all with one scheme: the
+// client picks its transport from the first alone.
+func (c Config) urls() ([]string, error) {
+	endpoints := c.Endpoints
+	if len(endpoints) == 0 {
+		endpoints = []string{"127.0.0.1"}
+	}
+	var hosts []string
+	secure, plain := c.TLS != nil, false
+	for _, endpoint := range endpoints {
+		u, err := parseEndpoint(endpoint)
+		if err != nil {
+			return nil, err
+		}
+		secure, plain = secure || u.Scheme == "https", plain || u.Scheme == "http"
+		hosts = append(hosts, net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), defaultPort)))
+	}
+	if secure && plain {
+		return nil, errors.New("an endpoint begins http:// but another, or the tls block, asks for TLS: use https:// or no scheme")
+	}
+	scheme := "http://"
+	if secure {
+		scheme = "https://"
+	}
+	for i := range hosts {
+		hosts[i] = scheme + hosts[i]
+	}
+	return hosts, nil
+}
+
+func parseEndpoint(endpoint string) (*url.URL, error) {
+	if strings.Contains(endpoint, "@") {
+		return nil, errors.New("an endpoint holds a user name or a password: use the username and password settings")
+	}
+	u, err := parseAddress(endpoint)
+	if err != nil || strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" {
+		return nil, fmt.Errorf("endpoint %q is not host:port or an http or https URL, such as 127.0.0.1:2379", endpoint)
+	}
+	return u, nil
+}
+
+// parseAddress reads a host, host:port or a URL. The result has a host, and a
+// usable port if it has any.
+func parseAddress(address string) (*url.URL, error) {
+	address = strings.TrimSpace(address)
+	if ip, err := netip.ParseAddr(address); err == nil && ip.Is6() {
+		return &url.URL{Host: "[" + address + "]"}, nil
+	}
+	if !strings.Contains(address, "://") {
+		address = "//" + address
+	}
+	u, err := url.Parse(address)
+	if err != nil || u.Hostname() == "" || strings.ContainsAny(u.Host, `,;"<>`) {
+		return nil, errors.New("it is not host:port or a URL")
+	}
+	if _, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16); err != nil {
+		return nil, errors.New("its port is above 65535")
+	}
+	return u, nil
+}
+
+// load reads the files. With no TLS settings it gives nil.
+func (t *TLS) load() (*tls.Config, error) {
+	if t == nil {
+		return nil, nil
+	}
+	config := &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
+	if t.CAFile != "" {
+		pem, err := os.ReadFile(t.CAFile)
+		if err != nil {
+			return nil, fmt.Errorf("read ca_file: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(withoutBOM(pem)) {
+			return nil, fmt.Errorf("ca_file %q holds no PEM certificate", t.CAFile)
+		}
+	}
+	if t.CertFile == "" && t.KeyFile == "" {
+		return config, nil
+	}
+	if t.CertFile == "" || t.KeyFile == "" {
+		return nil, errors.New("cert_file and key_file go together: set both or neither")
+	}
+	cert, certErr := os.ReadFile(t.CertFile)
+	key, keyErr := os.ReadFile(t.KeyFile)
+	pair, pairErr := tls.X509KeyPair(withoutBOM(cert), withoutBOM(key))
+	if err := cmp.Or(certErr, keyErr, pairErr); err != nil {
+		return nil, fmt.Errorf("read cert_file %q and key_file %q: %w", t.CertFile, t.KeyFile, err)
+	}
+	config.Certificates = []tls.Certificate{pair}
+	return config, nil
+}
+
+func withoutBOM(file []byte) []byte { return []byte(strings.TrimPrefix(string(file), "\ufeff")) }

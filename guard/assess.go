@@ -1,0 +1,129 @@
+package guard
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	never = time.Duration(math.MaxInt64)
+	// leastThreshold keeps a throttled instance short when min_headroom_pct is 0.
+	leastThreshold = 0.1
+	// unprovenPct is the highest that inherited traffic which nobody has measured
+	// lately may push a standby's threshold. A past burst must not keep out a
+	// standby that is more than half free.
+	unprovenPct = 50
+)
+
+// assessment is how one instance stands by itself, before its pool has a say.
+type assessment struct {
+	// known is true when there is fresh evidence, and only then is there a headroom.
+	known                         bool
+	headroom, threshold, estimate float64
+	// capped is true when the threshold should be higher than it can be.
+	capped bool
+	// short is true from when the headroom is below the threshold until it has
+	// been above for the hold.
+	short, exhausted bool
+	// untilShort is how long after the reading the headroom meets the threshold.
+	untilShort time.Duration
+	// wake is when the assessment changes even with no new reading.
+	wake time.Time
+}
+
+func (a assessment) below() bool { return a.known && a.headroom < a.threshold }
+
+func (a assessment) verdict() Verdict {
+	switch {
+	case !a.known:
+		return LivenessOnly
+	case a.below():
+		return InsufficientHeadroom
+	}
+	return CapacityVerified
+}
+
+// inheritance is the traffic that an idle standby would take over, per second by unit.
+type inheritance struct {
+	perS Amounts
+	// measuredAt is the latest measurement behind it.
+	measuredAt time.Time
+}
+
+// assess judges the evidence, and moves the instance into or out of being short.
+func (t *tracker) assess(p *Policy, tier string, inherit inheritance, now time.Time) assessment {
+	a := assessment{threshold: p.minHeadroom(tier), untilShort: never}
+	if t.fresh(now) {
+		t.forecast(&a, p, inherit, now)
+		a.wake = t.expires
+	}
+	switch {
+	case a.below():
+		a.exhausted, t.recoveredAt = t.exhausted(), time.Time{}
+		if t.shortAt.IsZero() {
+			t.shortAt = now
+		}
+	case t.shortAt.IsZero():
+	case !a.known && (t.evidence.State != "" || !t.answered):
+		t.shortAt, t.recoveredAt = time.Time{}, time.Time{} // being short rested on evidence that is gone
+	case t.probedAt.After(t.shortAt):
+		// Only a new reading starts the hold. Else the return of peers, which
+		// lowers the threshold, could swing a pool back and forth between probes.
+		if t.recoveredAt.IsZero() {
+			t.recoveredAt = now
+		}
+		if back := t.recoveredAt.Add(p.Hold); now.Before(back) {
+			a.wake = earliest(a.wake, back)
+		} else {
+			t.shortAt, t.recoveredAt = time.Time{}, time.Time{}
+			return t.assess(p, tier, inherit, now) // without the margin
+		}
+	}
+	if a.short = !t.shortAt.IsZero(); a.short {
+		a.untilShort = never
+	}
+	return a
+}
+
+// forecast sets the headroom and raises the threshold by the traffic to expect.
+//
+// Each quota has its own bar, but a manifest has one headroom and one
+// threshold. So a quota's bar is lowered by its lead over the binding quota,
+// and the highest result is the threshold: the headroom is below it exactly
+// when some quota is below its own bar.
+func (t *tracker) forecast(a *assessment, p *Policy, inherit inheritance, now time.Time) {
+	a.known = true
+	if t.evidence.State == Measured {
+		a.headroom = t.evidence.Quotas[Binding(t.evidence.Quotas)].HeadroomPct()
+	}
+	reserve, base := a.threshold, a.threshold
+	if !t.shortAt.IsZero() {
+		base += p.RecoverMarginPct
+	}
+	a.threshold = 0
+	if t.evidence.State == Throttled {
+		a.threshold = max(min(base, highestPct), leastThreshold)
+	}
+	interval, _ := t.pace(p)
+	horizon := interval + p.ClientLag
+	for _, q := range t.evidence.Quotas {
+		tr := t.trend(q.Name)
+		burn := tr.burnAmong(t.among)
+		estimate := tr.estimatePct(burn, horizon)
+		if perS, ok := inherit.perS[q.Unit]; ok {
+			inherited := tr.estimatePct(perS-tr.refillPerS(), horizon)
+			if now.Sub(inherit.measuredAt) > freshFor*interval {
+				inherited = min(inherited, unprovenPct-base)
+			}
+			estimate = max(estimate, inherited)
+		}
+		lead, ceiling := q.HeadroomPct()-a.headroom, max(tr.capPct(p, interval), min(reserve, highestPct))
+		bar := min(base+estimate, ceiling)
+		a.capped = a.capped || estimate > 0 && base+estimate > ceiling
+		a.estimate = max(a.estimate, estimate-lead)
+		a.threshold = max(a.threshold, bar-lead)
+		if burn > 0 && t.inRotation {
+			a.untilShort = min(a.untilShort, seconds(max(0, q.HeadroomPct()-bar)/100*q.Limit/burn))
+		}
+	}
+}

@@ -1,0 +1,59 @@
+// Command capsync keeps service discovery from routing to instances that are
+// out of rate-limit capacity. This package only wires the others together.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+)
+
+func main() { os.Exit(execute(newRootCommand())) }
+
+func newRootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "capsync",
+		Short: "Keep service discovery from routing to throttled instances",
+		Long: `capsync watches Consul or etcd, probes how much rate-limit capacity each instance has
+left, and writes its verdict back, so that clients avoid an instance before it refuses them.
+
+Exit status: 0 done, 1 failed, 2 bad usage or config, 3 route could not place the whole task.`,
+		Example: `  capsync probe http://127.0.0.1:8080/
+  capsync run --config /etc/capsync/capsync.hcl --dry-run
+  capsync status`,
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	return root
+}
+
+// execute runs the command line and gives the exit status.
+func execute(root *cobra.Command) int {
+	// What fails before a command starts is bad usage: cobra's errors for
+	// unknown commands, flags and arguments have no type to tell them by.
+	started := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := cmd.ValidateRequiredFlags(); err != nil {
+			return err
+		}
+		if err := cmd.ValidateFlagGroups(); err != nil {
+			return err
+		}
+		started = true
+		return nil
+	}
+	cmd, err := root.ExecuteContextC(context.Background())
+	if err == nil {
+		return exitOK
+	}
+	if !started {
+		err = usageError(fmt.Errorf("%w\nRun '%s --help' for usage", err, cmd.CommandPath()))
+	}
+	exit := asExit(err)
+	if exit.err != nil {
+		fmt.Fprintln(root.ErrOrStderr(), "capsync:", exit.err)
+	}
+	return exit.code
+}

@@ -1,0 +1,167 @@
+package consul
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/guard"
+)
+
+// Mode says which instances a daemon guards, and how it writes their checks.
+type Mode string
+
+// The modes.
+const (
+	// ModeAgent guards the services of one agent, with TTL checks.
+	ModeAgent Mode = "agent"
+	// ModeCatalog guards the services of agentless nodes, through transactions.
+	ModeCatalog Mode = "catalog"
+)
+
+// Config says how to reach Consul and what to do there. The zero value is
+// agent mode on the local agent. A field left empty is taken from the CONSUL_*
+// variable that Consul's CLI reads for it.
+type Config struct {
+	// Address is host, host:port, an http or https URL, or unix:///path.
+	Address string
+	// Token is an ACL token. TokenFile names a file that holds one, and is read
+	// again when it changes. Set at most one of them.
+	Token     string
+	TokenFile string
+	// Datacenter defaults to the agent's own. Namespace and Partition need Consul Enterprise.
+	Datacenter string
+	Namespace  string
+	Partition  string
+	TLS        TLS
+	// Mode defaults to ModeAgent.
+	Mode Mode
+	// OnDaemonLoss is guard.Advertise, the default, or in agent mode guard.Withhold.
+	OnDaemonLoss guard.Routing
+	// DryRun writes nothing, joins nothing, and owns all that the mode could own.
+	DryRun bool
+}
+
+// TLS names the files that secure the connection. Setting any field makes
+// https the scheme of an address that has none.
+type TLS struct {
+	CAFile string
+	// CertFile and KeyFile are for mutual TLS. They are read for each new connection.
+	CertFile string
+	KeyFile  string
+	// ServerName is the name to expect in the agent's certificate, if not the address's host.
+	ServerName         string
+	InsecureSkipVerify bool
+}
+
+// Validate says what is wrong with the settings, if anything. It reads no file.
+func (c Config) Validate() error {
+	switch {
+	case c.Mode != "" && c.Mode != ModeAgent && c.Mode != ModeCatalog:
+		return fmt.Errorf(`mode %q is not "agent" or "catalog"`, c.Mode)
+	case c.OnDaemonLoss != "" && c.OnDaemonLoss != guard.Advertise && c.OnDaemonLoss != guard.Withhold:
+		return fmt.Errorf(`on_daemon_loss %q is not "advertise" or "withhold"`, c.OnDaemonLoss)
+	case c.Mode == ModeCatalog && c.OnDaemonLoss == guard.Withhold:
+		return errors.New(`on_daemon_loss = "withhold" needs mode = "agent": a check in the catalog has no TTL that could expire`)
+	case c.Token != "" && c.TokenFile != "":
+		return errors.New("token and token_file are both set: keep one")
+	case (c.TLS.CertFile == "") != (c.TLS.KeyFile == ""):
+		return errors.New("tls needs cert_file and key_file together")
+	}
+	if err := checkToken(strings.TrimSpace(c.Token)); err != nil {
+		return err
+	}
+	_, err := c.endpoint()
+	return err
+}
+
+// endpoint is where the HTTP API listens.
+type endpoint struct {
+	url url.URL
+	// socket is the path of a unix socket, in which case url has a made-up host.
+	socket string
+}
+
+func (e endpoint) String() string {
+	if e.socket != "" {
+		return "unix://" + e.socket
+	}
+	return e.url.String()
+}
+
+func (c Config) endpoint() (endpoint, error) {
+	name, address := "address", strings.TrimSpace(c.Address)
+	if address == "" {
+		name, address = api.HTTPAddrEnvName, cmp.Or(strings.TrimSpace(os.Getenv(api.HTTPAddrEnvName)), "127.0.0.1:8500")
+	}
+	ssl, err := strconv.ParseBool(cmp.Or(os.Getenv(api.HTTPSSLEnvName), "false"))
+	if err != nil {
+		return endpoint{}, fmt.Errorf("%s is %q, not true or false", api.HTTPSSLEnvName, os.Getenv(api.HTTPSSLEnvName))
+	}
+	e, err := parseEndpoint(address, ssl || c.TLS != TLS{})
+	switch {
+	case err != nil && strings.Contains(address, "@"):
+		return endpoint{}, fmt.Errorf("%s must not hold a user name or password: set %s instead", name, api.HTTPAuthEnvName)
+	case err != nil:
+		return endpoint{}, fmt.Errorf("%s %q: %w", name, address, err)
+	case e.url.Scheme == "http" && c.TLS != TLS{}:
+		return endpoint{}, fmt.Errorf("%s %q is not encrypted, but tls is set: use https, or remove tls", name, address)
+	case ssl && e.socket == "":
+		e.url.Scheme = "https"
+	}
+	return e, nil
+}
+
+func parseEndpoint(address string, secure bool) (endpoint, error) {
+	scheme, rest, hasScheme := strings.Cut(address, "://")
+	if !hasScheme {
+		scheme, rest = "http", address
+		if secure {
+			scheme = "https"
+		}
+	}
+	switch scheme = strings.ToLower(scheme); {
+	case scheme == "unix" && rest != "":
+		return endpoint{url: url.URL{Scheme: "http", Host: "localhost"}, socket: rest}, nil
+	case scheme != "http" && scheme != "https":
+		return endpoint{}, errors.New("want host:port, an http or https URL, or unix:///path")
+	}
+	if ip, err := netip.ParseAddr(rest); err == nil && ip.Is6() {
+		rest = "[" + rest + "]"
+	}
+	u, err := url.Parse(scheme + "://" + rest)
+	if err != nil {
+		return endpoint{}, errors.Unwrap(err)
+	}
+	if u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
+		return endpoint{}, errors.New("want a host, and no more than a port and a path after it")
+	}
+	if port, err := strconv.ParseUint(cmp.Or(u.Port(), "1"), 10, 16); err != nil || port == 0 {
+		return endpoint{}, fmt.Errorf("port %s is not from 1 to 65535", u.Port())
+	}
+	// A URL without a port means 80 or 443, as behind a proxy. A bare host means Consul's own port.
+	if u.Port() == "" && !hasScheme {
+		port := "8500"
+		if secure {
+			port = "8501"
+		}
+		u.Host = net.JoinHostPort(u.Hostname(), port)
+	}
+	return endpoint{url: url.URL{Scheme: scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}}, nil
+}
+
+// checkToken refuses what can't go in a header. It never shows the token.
+func checkToken(token string) error {
+	if strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
+		return errors.New("the token holds a space, a line break or a character that is not ASCII: give the SecretID alone")
+	}
+	return nil
+}

@@ -1,0 +1,157 @@
+package consulbed
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+)
+
+// Service is one instance to register.
+type Service struct {
+	Name, ID string
+	// Addr is host:port. The host may be empty, for the node's address.
+	Addr string
+	Tags []string
+	Meta map[string]string
+	// Node is the agentless node of an external service: "external" by default.
+	Node string
+}
+
+// OwnCheck is the id of the liveness check that an instance is registered with.
+func OwnCheck(id string) string { return fmt.Sprintf("alive:%x", id) }
+
+func (s Service) entry() api.AgentService {
+	host, portText, err := net.SplitHostPort(s.Addr)
+	if err != nil {
+		host = s.Addr
+	}
+	port, _ := strconv.Atoi(portText)
+	return api.AgentService{
+		Service: s.Name, ID: cmp.Or(s.ID, s.Name), Address: host, Port: port, Tags: s.Tags, Meta: s.Meta,
+		Weights: api.AgentWeights{Passing: 1, Warning: 1},
+	}
+}
+
+// Registration is the service as its owner sends it to an agent, with a passing check.
+func (s Service) Registration() *api.AgentServiceRegistration {
+	e := s.entry()
+	return &api.AgentServiceRegistration{
+		Name: e.Service, ID: e.ID, Address: e.Address, Port: e.Port, Tags: e.Tags, Meta: e.Meta,
+		Check: &api.AgentServiceCheck{CheckID: OwnCheck(e.ID), TTL: "24h", Status: api.HealthPassing},
+	}
+}
+
+// Register adds services to the agent, each with a passing check of its own.
+func (a *Agent) Register(services ...Service) error {
+	for _, s := range services {
+		if err := a.Client.Agent().ServiceRegister(s.Registration()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SetLive passes or fails the own check of one of the agent's services.
+func (a *Agent) SetLive(id string, live bool) error {
+	return a.Client.Agent().UpdateTTL(OwnCheck(id), "", liveStatus(live))
+}
+
+func liveStatus(live bool) string {
+	if live {
+		return api.HealthPassing
+	}
+	return api.HealthCritical
+}
+
+// RegisterExternal adds services, without checks, to agentless nodes. It is
+// quick for thousands.
+func (a *Agent) RegisterExternal(services ...Service) error {
+	var ops api.TxnOps
+	nodes := map[string]bool{}
+	for _, s := range services {
+		node := cmp.Or(s.Node, "external")
+		if !nodes[node] {
+			nodes[node] = true
+			_, err := a.Client.Catalog().Register(&api.CatalogRegistration{
+				Node: node, Address: "127.0.0.1", NodeMeta: map[string]string{"external-node": "true"},
+			}, nil)
+			if err != nil {
+				return err
+			}
+		}
+		ops = append(ops, &api.TxnOp{Service: &api.ServiceTxnOp{Verb: api.ServiceSet, Node: node, Service: s.entry()}})
+	}
+	return a.Transact(ops...)
+}
+
+// SetExternalLive passes or fails an external service's own check, as consul-esm would.
+func (a *Agent) SetExternalLive(node, id string, live bool) error {
+	return a.PutCheck(Check{Node: node, CheckID: OwnCheck(id), Name: "alive", ServiceID: id, Status: liveStatus(live)})
+}
+
+// Check is a check in the catalog. The client library's own type has fields that old agents refuse.
+type Check struct{ Node, CheckID, Name, ServiceID, Status, Output string }
+
+// PutCheck writes a check straight into the catalog.
+func (a *Agent) PutCheck(c Check) error {
+	_, err := a.Client.Raw().Write("/v1/catalog/register", struct {
+		Node           string
+		SkipNodeUpdate bool
+		Check          Check
+	}{c.Node, true, c}, nil, nil)
+	return err
+}
+
+// Transact applies operations, in as many transactions as they take.
+func (a *Agent) Transact(ops ...*api.TxnOp) error {
+	for batch := range slices.Chunk(ops, 64) {
+		ok, resp, _, err := a.Client.Txn().Txn(batch, nil)
+		if err != nil {
+			return err
+		}
+		if !ok {
+			return errors.New(resp.Errors[0].What)
+		}
+	}
+	return nil
+}
+
+// Checks gives capsync's checks of a service as the catalog holds them, by node/id.
+func (a *Agent) Checks(service string) (map[string]*api.HealthCheck, error) {
+	all, _, err := a.Client.Health().Checks(service, nil)
+	checks := map[string]*api.HealthCheck{}
+	for _, c := range all {
+		if strings.HasPrefix(c.CheckID, "capsync:") {
+			checks[c.Node+"/"+c.ServiceID] = c
+		}
+	}
+	return checks, err
+}
+
+// CatalogIndex rises with each write of a node, a service or a check.
+func (a *Agent) CatalogIndex() (uint64, error) {
+	none := &api.QueryOptions{Filter: `Node == "-"`}
+	_, checks, err1 := a.Client.Health().State(api.HealthCritical, none)
+	_, services, err2 := a.Client.Catalog().Services(nil)
+	_, nodes, err3 := a.Client.Catalog().Nodes(none)
+	if err := errors.Join(err1, err2, err3); err != nil {
+		return 0, err
+	}
+	return max(checks.LastIndex, services.LastIndex, nodes.LastIndex), nil
+}
+
+// NewToken makes an ACL token with one policy of these rules.
+func (a *Agent) NewToken(name, rules string) (*api.ACLToken, error) {
+	policy, _, err := a.Client.ACL().PolicyCreate(&api.ACLPolicy{Name: name, Rules: rules}, nil)
+	if err != nil {
+		return nil, err
+	}
+	token, _, err := a.Client.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
+	return token, err
+}

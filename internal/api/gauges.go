@@ -90,7 +90,7 @@ func (g *gauges) collectRegistry(out gaugeSink, r daemon.Registry) {
 	}
 	out.set(g.members, float64(len(r.Members)), name)
 	out.set(g.services, float64(len(r.Owners)), name)
-	out.set(g.owned, float64(len(ServicesByOwner(r)[r.Member])), name)
+	out.set(g.owned, float64(len(servicesByOwner(r)[r.Member])), name)
 }
 
 func (g *gauges) collectPool(out gaugeSink, pool []daemon.Instance, now time.Time) {

@@ -3,6 +3,7 @@ package api
 import (
 	"slices"
 
+	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/daemon"
 )
 
@@ -19,8 +20,8 @@ func pools(instances []daemon.Instance) [][]daemon.Instance {
 	return out
 }
 
-// ServicesByOwner gives the sorted services of each of a registry's members.
-func ServicesByOwner(r daemon.Registry) map[string][]string {
+// servicesByOwner gives the sorted services of each of a registry's members.
+func servicesByOwner(r daemon.Registry) map[string][]string {
 	owned := map[string][]string{}
 	for service, member := range r.Owners {
 		owned[member] = append(owned[member], service)
@@ -29,4 +30,45 @@ func ServicesByOwner(r daemon.Registry) map[string][]string {
 		slices.Sort(services)
 	}
 	return owned
+}
+
+// Worst picks the n instances that most need a look, and keeps their order.
+func Worst(instances []daemon.Instance, n int) []*daemon.Instance {
+	all := make([]*daemon.Instance, len(instances))
+	for i := range instances {
+		all[i] = &instances[i]
+	}
+	return gravest(all, n, concern)
+}
+
+// concern is 0 for an instance that is as it should be, and rises with trouble.
+func concern(in *daemon.Instance) int {
+	switch {
+	case in.Reason == guard.ReasonLastResort:
+		return 3
+	case in.Verdict == guard.InsufficientHeadroom || in.Reason == guard.ReasonOverride:
+		return 2
+	case in.Verdict == guard.LivenessOnly || in.Reason == guard.ReasonStandbyActive:
+		return 1
+	}
+	return 0
+}
+
+// gravest keeps the n items of the highest score in the order they came, so
+// that rows don't jump about as scores change.
+func gravest[T any](items []T, n int, score func(T) int) []T {
+	if len(items) <= n {
+		return items
+	}
+	order := make([]int, len(items))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return score(items[b]) - score(items[a]) })
+	slices.Sort(order[:n])
+	kept := make([]T, n)
+	for i := range kept {
+		kept[i] = items[order[i]]
+	}
+	return kept
 }

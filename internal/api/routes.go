@@ -44,6 +44,10 @@ func (h *handlers) routes(metrics http.Handler) http.Handler {
 	handle(http.MethodGet, "/metrics", private(metrics.ServeHTTP))
 	handle(http.MethodGet, "/healthz", h.health(h.daemon.Ping))
 	handle(http.MethodGet, "/readyz", h.health(func(context.Context) error { return h.daemon.Ready() }))
+	handle(http.MethodGet, "/page/view", private(h.view))
+	for path, name := range pageRoutes() {
+		handle(http.MethodGet, path, pageFile(name))
+	}
 	mux.HandleFunc("/", notFound)
 	return mux
 }

@@ -3,9 +3,11 @@
 package text
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	encoding "golang.org/x/text/encoding/unicode"
@@ -53,4 +55,20 @@ func Decode(data []byte) []byte {
 		return data
 	}
 	return decoded
+}
+
+// CleanJSON is Clean for encoded JSON: the value stays the same, and the
+// characters that JSON allows but a terminal obeys are escaped.
+func CleanJSON(data []byte) []byte {
+	out := make([]byte, 0, len(data))
+	for _, r := range string(data) {
+		if r < ' ' || !isUnsafe(r) { // in JSON, what is below a space is layout
+			out = utf8.AppendRune(out, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			out = fmt.Appendf(out, `\u%04x`, unit)
+		}
+	}
+	return out
 }

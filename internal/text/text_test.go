@@ -49,3 +49,10 @@ func TestDecode(t *testing.T) {
 		}
 	}
 }
+
+func TestCleanJSON(t *testing.T) {
+	in, want := "{\n\"支\": \"\u009b\u202e\U000e0041\x7f\\n\"}", "{\n"+`"支": "\u009b\u202e\udb40\udc41\u007f\n"}`
+	if got := string(CleanJSON([]byte(in))); got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -4,8 +4,10 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"io"
+	"math"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -95,6 +97,8 @@ func (c Counts) FailedPct() float64 { return 100 * float64(c.Failed()) / float64
 type Client struct {
 	Shape    Shape
 	Duration time.Duration
+	// Requests, if set, ends the stream once that many are sent.
+	Requests int
 	Seed     uint64
 	Resolve  Resolver
 
@@ -116,10 +120,10 @@ func (c *Client) Run(ctx context.Context, start time.Time) Counts {
 	var inFlight errgroup.Group
 	inFlight.SetLimit(maxInFlight)
 	random := rand.New(rand.NewPCG(c.Seed, 0))
-	for at := time.Duration(0); at < c.Duration && SleepUntil(ctx, start.Add(at)); {
+	for at, left := time.Duration(0), cmp.Or(c.Requests, math.MaxInt); at < c.Duration && left > 0 && SleepUntil(ctx, start.Add(at)); left-- {
 		choice := random.Uint64()
-		if !inFlight.TryGo(func() error { c.count(c.send(ctx, transport, choice)); return nil }) {
-			c.count(&c.counts.Errors)
+		if !inFlight.TryGo(func() error { c.count(ctx, c.send(ctx, transport, choice)); return nil }) {
+			c.count(ctx, &c.counts.Errors)
 		}
 		// Each gap is from half to one and a half times the mean.
 		at += time.Duration((0.5 + random.Float64()) / c.Shape(at) * float64(time.Second))
@@ -128,7 +132,11 @@ func (c *Client) Run(ctx context.Context, start time.Time) Counts {
 	return c.Counts()
 }
 
-func (c *Client) count(outcome *int) {
+// count leaves out a request that was cut short by the end of ctx.
+func (c *Client) count(ctx context.Context, outcome *int) {
+	if ctx.Err() != nil {
+		return
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	*outcome++

@@ -46,11 +46,13 @@ func asExit(err error) exitError {
 }
 
 // loadConfig reads the file at path, or gives the defaults if path is empty.
-func loadConfig(path string) (*config.Config, error) {
+func loadConfig(path string) (*config.Config, error) { return loadWith(config.Load, path) }
+
+func loadWith(load func(string) (*config.Config, error), path string) (*config.Config, error) {
 	if path == "" {
 		return config.Default(), nil
 	}
-	cfg, err := config.Load(path)
+	cfg, err := load(path)
 	if err != nil {
 		return nil, usageError(err)
 	}

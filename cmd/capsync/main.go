@@ -6,8 +6,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/capsync/capsync/internal/text"
 )
 
 func main() { os.Exit(execute(newRootCommand())) }
@@ -25,8 +28,30 @@ Exit status: 0 done, 1 failed, 2 bad usage or config, 3 route could not place th
   capsync status`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		Version:       buildVersion(),
+	}
+	root.SetVersionTemplate(versionLine() + "\n")
+	root.AddCommand(
+		newValidateCommand(),
+		newStatusCommand(),
+		newRouteCommand(),
+		newOverrideCommand(),
+		newCleanupCommand(),
+		newVersionCommand(),
+		newManCommand(),
+	)
+	addCompletionCommand(root)
+	for _, cmd := range root.Commands() {
+		if !cmd.Runnable() {
+			cmd.Args, cmd.RunE = cobra.NoArgs, needSubcommand
+		}
 	}
 	return root
+}
+
+// needSubcommand stands in for cobra's answer, which is help and success, even to a misspelt subcommand.
+func needSubcommand(cmd *cobra.Command, _ []string) error {
+	return usageError(fmt.Errorf("%s needs a subcommand\nRun '%s --help' for usage", cmd.Name(), cmd.CommandPath()))
 }
 
 // execute runs the command line and gives the exit status.
@@ -53,7 +78,16 @@ func execute(root *cobra.Command) int {
 	}
 	exit := asExit(err)
 	if exit.err != nil {
-		fmt.Fprintln(root.ErrOrStderr(), "capsync:", exit.err)
+		prefix := "capsync: "
+		for line := range strings.SplitSeq(exit.err.Error(), "\n") {
+			fmt.Fprintln(root.ErrOrStderr(), prefix+text.Clean(strings.ReplaceAll(line, "\t", "  ")))
+			prefix = ""
+		}
 	}
 	return exit.code
+}
+
+// warnf tells the user of something that doesn't stop the command.
+func warnf(cmd *cobra.Command, format string, args ...any) {
+	fmt.Fprintln(cmd.ErrOrStderr(), "warning:", text.Clean(fmt.Sprintf(format, args...)))
 }

@@ -3,49 +3,123 @@
 package config
 
 import (
+	"fmt"
+	"path/filepath"
+	"reflect"
 	"slices"
 
-	"github.com/capsync/capsync/guard"
-	"github.com/capsync/capsync/probe"
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/hcl/v2"
+	"github.com/zclconf/go-cty/cty"
+
+	"github.com/capsync/capsync/adapters/consul"
 )
 
 // Config is all that a file says, with defaults for the rest.
 type Config struct {
+	LogLevel hclog.Level
+	LogJSON  bool
+	API      API
+	// PerInstanceMetrics is false to leave out the series of single instances.
+	PerInstanceMetrics bool
+	// At least one of Consul and Etcd is set.
+	Consul *consul.Config
+	Etcd   *Etcd
+	// Services is in the file's order.
 	Services []*Service
+	// Warnings is what is allowed but likely a mistake, each with its place.
+	Warnings []string
 }
 
-// Service is one service block.
-type Service struct {
-	// Name is a glob, in which * matches any text and ? one character.
-	Name string
-	// Tag, if set, narrows the block to the instances that carry it.
-	Tag     string
-	Observe bool
-	Policy  guard.Policy
-	Probe   probe.Config
-}
-
-// Default is the config of a daemon with no file.
+// Default is the config of a daemon with no file: it guards the services
+// tagged capsync on the local Consul agent.
 func Default() *Config {
-	return &Config{Services: []*Service{{Name: "*", Tag: "capsync", Policy: guard.DefaultPolicy(), Probe: probe.Config{Kind: probe.KindHeaders}}}}
+	return &Config{
+		LogLevel:           hclog.Info,
+		API:                API{Listen: "127.0.0.1:9585"},
+		PerInstanceMetrics: true,
+		Consul:             &consul.Config{},
+		Services:           []*Service{newService("*", "capsync")},
+	}
 }
 
-// Load reads and validates a file.
-func Load(path string) (*Config, error) {
-	text, err := readText(path)
+// Load reads and validates a file. It opens the files that it names, and no connection.
+func Load(path string) (*Config, error) { return load(path, true) }
+
+// LoadShared is Load without the service blocks, for commands that only reach
+// a registry or a daemon. They then work in a shell that lacks the probes' secrets.
+func LoadShared(path string) (*Config, error) { return load(path, false) }
+
+func load(path string, withServices bool) (*Config, error) {
+	source, err := readText(path)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("read config: %w", err)
 	}
-	if _, diags := parse(path, text); diags.HasErrors() {
-		return nil, diags
+	body, diags := parse(path, source)
+	if diags.HasErrors() {
+		return nil, faults(diags)
 	}
-	return Default(), nil
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, fmt.Errorf("read config: %w", err)
+	}
+	d := &decoder{source: source, dir: dir}
+	d.eval = d.functions()
+	cfg := d.file(body, withServices)
+	if len(d.faults) > 0 {
+		return nil, d.faults
+	}
+	return cfg, nil
+}
+
+func (d *decoder) file(body hcl.Body, withServices bool) *Config {
+	cfg := Default()
+	cfg.Services = nil
+	listen := cfg.API.Listen
+	at, sound := d.body(body, keys{
+		"log_level": func(v cty.Value) error {
+			level, err := oneOf("trace", "debug", "info", "warn", "error")(v)
+			cfg.LogLevel = hclog.LevelFromString(level)
+			return err
+		},
+		"log_format": func(v cty.Value) error {
+			format, err := oneOf("text", "json")(v)
+			cfg.LogJSON = format == "json"
+			return err
+		},
+		"listen":               into(&listen, str),
+		"per_instance_metrics": into(&cfg.PerInstanceMetrics, boolean),
+	}, blocks{
+		"api":    {decode: func(b *hcl.Block) { d.api(b, &cfg.API) }},
+		"consul": {decode: func(b *hcl.Block) { d.consul(b, cfg.Consul) }},
+		"etcd":   {decode: func(b *hcl.Block) { cfg.Etcd = d.etcd(b) }},
+		"service": {label: "name", repeats: true, decode: func(b *hcl.Block) {
+			if withServices {
+				d.service(b, cfg)
+			}
+		}},
+	})
+	// A faulty api block may be why the address lacks its token.
+	if err := cfg.API.ListenOn(listen); err != nil && (sound || !at.has("api")) {
+		d.failf(at["listen"], "listen: %s", hide(err.Error(), d.fetched))
+	}
+	if at.has("etcd") && !at.has("consul") {
+		cfg.Consul = nil
+	}
+	if !at.has("service") {
+		cfg.Services = Default().Services
+		if at.has("etcd") {
+			d.warnf(at["etcd"], `there is no service block, so nothing in etcd is guarded: add one, such as service "*" {}`)
+		}
+	}
+	cfg.Warnings = d.warnings
+	return cfg
 }
 
 // Match gives the first block that applies to an instance, or nil.
 func (c *Config) Match(service string, tags []string) *Service {
 	for _, s := range c.Services {
-		if s.Name == service && (s.Tag == "" || slices.Contains(tags, s.Tag)) {
+		if s.covers(service) && (s.Tag == "" || slices.Contains(tags, s.Tag)) {
 			return s
 		}
 	}
@@ -54,5 +128,24 @@ func (c *Config) Match(service string, tags []string) *Service {
 
 // Covers reports whether some block's name matches a service, whatever its tag.
 func (c *Config) Covers(service string) bool {
-	return slices.ContainsFunc(c.Services, func(s *Service) bool { return s.Name == service })
+	return slices.ContainsFunc(c.Services, func(s *Service) bool { return s.covers(service) })
+}
+
+// NeedsRestart names the settings that differ in next and that a reload can't change.
+func (c *Config) NeedsRestart(next *Config) []string {
+	var names []string
+	note := func(name string, same bool) {
+		if !same {
+			names = append(names, name)
+		}
+	}
+	access := next.API
+	access.Listen = c.API.Listen
+	note("log_format", c.LogJSON == next.LogJSON)
+	note("listen", c.API.Listen == next.API.Listen)
+	note("per_instance_metrics", c.PerInstanceMetrics == next.PerInstanceMetrics)
+	note("api", c.API == access)
+	note("consul", reflect.DeepEqual(c.Consul, next.Consul))
+	note("etcd", reflect.DeepEqual(c.Etcd, next.Etcd))
+	return names
 }

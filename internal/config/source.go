@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/json"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/capsync/capsync/internal/text"
 )
 
 // Limits on a config file. The first also holds for each file that it reads.
@@ -33,32 +33,29 @@ func readText(path string) ([]byte, error) {
 	if len(raw) > maxFileSize {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxFileSize>>20)
 	}
-	text, _, err := transform.Bytes(unicode.BOMOverride(unmarkedEncoding(raw)), raw)
-	if err != nil {
-		return nil, fmt.Errorf("decode %s: %w", path, err)
-	}
-	if bytes.IndexByte(text, 0) >= 0 {
+	content := text.Decode(withMark(raw))
+	if bytes.IndexByte(content, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not text in UTF-8 or UTF-16", path)
 	}
-	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	return bytes.ReplaceAll(text, []byte("\r"), []byte("\n")), nil
+	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(content, []byte("\r"), []byte("\n")), nil
 }
 
-// unmarkedEncoding decodes a file that has no byte-order mark. UTF-16 shows by
-// the zero byte in its first character.
-func unmarkedEncoding(raw []byte) transform.Transformer {
+// withMark gives UTF-16 the byte-order mark that some tools leave out. It
+// shows by the zero byte in its first character.
+func withMark(raw []byte) []byte {
 	switch {
 	case len(raw) >= 2 && raw[0] != 0 && raw[1] == 0:
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM).NewDecoder()
+		return append([]byte{0xff, 0xfe}, raw...)
 	case len(raw) >= 2 && raw[0] == 0 && raw[1] != 0:
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM).NewDecoder()
+		return append([]byte{0xfe, 0xff}, raw...)
 	}
-	return transform.Nop
+	return raw
 }
 
 // parse reads either syntax. The content tells which: native HCL never begins with a brace.
-func parse(path string, text []byte) (hcl.Body, hcl.Diagnostics) {
-	if at, ok := tooDeep(text); ok {
+func parse(path string, source []byte) (hcl.Body, hcl.Diagnostics) {
+	if at, ok := tooDeep(source); ok {
 		return nil, hcl.Diagnostics{{
 			Severity: hcl.DiagError,
 			Summary:  fmt.Sprintf("Brackets are nested deeper than the limit of %d", maxNesting),
@@ -67,10 +64,10 @@ func parse(path string, text []byte) (hcl.Body, hcl.Diagnostics) {
 	}
 	var file *hcl.File
 	var diags hcl.Diagnostics
-	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		file, diags = json.Parse(text, path)
+	if bytes.HasPrefix(bytes.TrimSpace(source), []byte("{")) {
+		file, diags = json.Parse(source, path)
 	} else {
-		file, diags = hclsyntax.ParseConfig(text, path, hcl.InitialPos)
+		file, diags = hclsyntax.ParseConfig(source, path, hcl.InitialPos)
 	}
 	if diags.HasErrors() {
 		// What follows the first syntax error is mostly its echo.
@@ -81,9 +78,9 @@ func parse(path string, text []byte) (hcl.Body, hcl.Diagnostics) {
 
 // tooDeep finds nesting that would exhaust the parser's stack, which on a
 // reload would end the daemon.
-func tooDeep(text []byte) (hcl.Pos, bool) {
+func tooDeep(source []byte) (hcl.Pos, bool) {
 	depth, at := 0, hcl.InitialPos
-	for _, c := range text {
+	for _, c := range source {
 		switch c {
 		case '(', '[', '{':
 			if depth++; depth > maxNesting {

@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/text"
+)
+
+const (
+	cleanupTimeout = 2 * time.Minute
+	// memberLapse is how long a killed daemon can still count as a member of a
+	// Consul registry: twice its session's TTL, and a little more.
+	memberLapse = 25 * time.Second
+	memberPoll  = 500 * time.Millisecond
+)
+
+type cleanupOptions struct {
+	path          string
+	force, ifLost bool
+	wait          time.Duration
+}
+
+func newCleanupCommand() *cobra.Command {
+	var o cleanupOptions
+	cmd := &cobra.Command{
+		Use:   "cleanup",
+		Short: "Hand routing back to plain liveness",
+		Long: `Cleanup removes capsync's checks from Consul, and makes each etcd mirror equal its source.
+A daemon does this itself when it stops, so cleanup is for one that was killed.
+
+Where daemons share the work (catalog mode, etcd), it changes nothing while one of them remains.
+A killed daemon counts until its session or lease lapses, so cleanup waits for that.`,
+		Example: `  capsync cleanup
+  capsync cleanup --config /etc/capsync/capsync.hcl --force`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+	}
+	addConfigFlag(cmd, &o.path)
+	cmd.Flags().BoolVar(&o.force, "force", false, "clean up at once, even while another daemon is a member")
+	cmd.Flags().DurationVar(&o.wait, "wait", memberLapse, "how long to wait for other members to lapse")
+	cmd.Flags().BoolVar(&o.ifLost, "if-lost", false, `for supervisors: do nothing where a daemon is running, or on_daemon_loss is "withhold"`)
+	cmd.MarkFlagsMutuallyExclusive("force", "if-lost")
+	return cmd
+}
+
+func (o cleanupOptions) run(cmd *cobra.Command) error {
+	cfg, err := loadSharedConfig(o.path)
+	if err != nil {
+		return err
+	}
+	out := cmd.OutOrStdout()
+	running := isListening(cmd.Context(), cfg.API)
+	if o.ifLost && running {
+		fmt.Fprintf(out, "a daemon is listening on %s: nothing to do\n", cfg.API.Listen)
+		return nil
+	}
+	if o.ifLost && cfg.Consul != nil && cfg.Consul.OnDaemonLoss == guard.Withhold {
+		fmt.Fprintln(out, `consul: left as it is, since on_daemon_loss is "withhold"`)
+		cfg.Consul = nil
+	}
+	if running {
+		warnf(cmd, "something listens on %s: if that is capsync, it will write its verdicts again, so stop it first", cfg.API.Listen)
+		o.wait = 0
+	}
+	all, err := openRegistries(cfg, false, commandLog(cmd.ErrOrStderr()))
+	if err != nil {
+		return err
+	}
+	defer all.close()
+
+	errs := make([]error, len(all))
+	var cleanups sync.WaitGroup
+	for i, r := range all {
+		cleanups.Go(func() { errs[i] = o.clean(cmd.Context(), r) })
+	}
+	cleanups.Wait()
+	for i, r := range all {
+		name := text.Clean(r.Name())
+		switch err := errs[i]; {
+		case err == nil:
+			fmt.Fprintf(out, "%s: routing is back to plain liveness\n", name)
+		case !errors.Is(err, adapters.ErrMembersRemain):
+			errs[i] = fmt.Errorf("clean up %s: %w", name, err)
+		case o.ifLost:
+			fmt.Fprintf(out, "%s: left to the daemons that remain\n", name)
+			errs[i] = nil
+		default:
+			errs[i] = fmt.Errorf("left %s as it is: %w: stop it, or use --force", name, err)
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// clean tries again for as long as a member that blocks it may be a dead one.
+func (o cleanupOptions) clean(ctx context.Context, r adapters.Registry) error {
+	ctx, cancel := context.WithTimeout(ctx, max(0, o.wait)+cleanupTimeout)
+	defer cancel()
+	for deadline := time.Now().Add(o.wait); ; time.Sleep(memberPoll) {
+		if err := r.Cleanup(ctx, o.force); !errors.Is(err, adapters.ErrMembersRemain) || time.Now().After(deadline) {
+			return err
+		}
+	}
+}
+
+// isListening reports whether the address of this config's daemon is in use.
+func isListening(ctx context.Context, api config.API) bool {
+	dialer := net.Dialer{Timeout: 2 * time.Second}
+	conn, err := dialer.DialContext(ctx, "tcp", api.Listen)
+	if err != nil {
+		return false
+	}
+	_ = conn.Close() // nothing was sent
+	return true
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"io"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/adapters/consul"
+	"github.com/capsync/capsync/adapters/etcd"
+	"github.com/capsync/capsync/internal/config"
+)
+
+// registries is an adapter for each registry of a config.
+type registries []adapters.Registry
+
+// openRegistries does no network I/O, so what fails here is the config's fault.
+func openRegistries(cfg *config.Config, dryRun bool, log hclog.Logger) (registries, error) {
+	var all registries
+	if cfg.Consul != nil {
+		settings := *cfg.Consul
+		settings.DryRun = dryRun
+		r, err := consul.New(settings, log)
+		if err != nil {
+			return nil, usageError(err)
+		}
+		all = append(all, r)
+	}
+	if cfg.Etcd == nil {
+		return all, nil
+	}
+	settings := cfg.Etcd.Config
+	settings.DryRun = dryRun
+	for _, catalog := range cfg.Etcd.Catalogs {
+		r, err := etcd.New(settings, catalog, log)
+		if err != nil {
+			all.close()
+			return nil, usageError(err)
+		}
+		all = append(all, r)
+	}
+	return all, nil
+}
+
+func (all registries) close() {
+	for _, r := range all {
+		_ = r.Close() // the process is about to end
+	}
+}
+
+// loadSharedConfig is loadConfig for a command that has no use for the service blocks.
+func loadSharedConfig(path string) (*config.Config, error) { return loadWith(config.LoadShared, path) }
+
+// commandLog is the log of a command that runs once: it shows only trouble.
+func commandLog(w io.Writer) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, Output: w, DisableTime: true})
+}
+
+func addConfigFlag(cmd *cobra.Command, path *string) {
+	cmd.Flags().StringVarP(path, "config", "c", "", "the config file, in HCL or its JSON syntax")
+	_ = cmd.MarkFlagFilename("config", "hcl", "json") // fails only for an unknown flag
+}

@@ -1,0 +1,95 @@
+package config
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hashicorp/hcl/v2"
+
+	"github.com/capsync/capsync/adapters/consul"
+	"github.com/capsync/capsync/adapters/etcd"
+	"github.com/capsync/capsync/guard"
+)
+
+// Etcd is the etcd block: one cluster, and its catalogs.
+type Etcd struct {
+	etcd.Config
+	Catalogs []etcd.Catalog
+}
+
+// clientTLSKeys is what every client's tls block takes.
+func (d *decoder) clientTLSKeys(ca, cert, key, serverName *string) keys {
+	return keys{
+		"ca_file":     into(ca, d.path),
+		"cert_file":   into(cert, d.path),
+		"key_file":    into(key, d.path),
+		"server_name": into(serverName, str),
+	}
+}
+
+func (d *decoder) consul(block *hcl.Block, c *consul.Config) {
+	at, sound := d.body(block.Body, keys{
+		"address":        into(&c.Address, str),
+		"token":          into(&c.Token, str),
+		"token_file":     into(&c.TokenFile, d.path),
+		"datacenter":     into(&c.Datacenter, str),
+		"namespace":      into(&c.Namespace, str),
+		"partition":      into(&c.Partition, str),
+		"mode":           into(&c.Mode, oneOf(consul.ModeAgent, consul.ModeCatalog)),
+		"on_daemon_loss": into(&c.OnDaemonLoss, oneOf(guard.Advertise, guard.Withhold)),
+	}, blocks{"tls": {decode: func(b *hcl.Block) {
+		k := d.clientTLSKeys(&c.TLS.CAFile, &c.TLS.CertFile, &c.TLS.KeyFile, &c.TLS.ServerName)
+		k["insecure_skip_verify"] = into(&c.TLS.InsecureSkipVerify, boolean)
+		d.body(b.Body, k, nil)
+	}}})
+	if sound {
+		d.check(block, at, c.Validate())
+	}
+}
+
+func (d *decoder) etcd(block *hcl.Block) *Etcd {
+	e := &Etcd{}
+	at, sound := d.body(block.Body, keys{
+		"endpoints": into(&e.Endpoints, listOf(str)),
+		"username":  into(&e.Username, str),
+		"password":  into(&e.Password, str),
+		"lease_ttl": into(&e.LeaseTTL, duration(time.Second)),
+	}, blocks{
+		"tls": {decode: func(b *hcl.Block) {
+			e.TLS = &etcd.TLS{}
+			d.body(b.Body, d.clientTLSKeys(&e.TLS.CAFile, &e.TLS.CertFile, &e.TLS.KeyFile, &e.TLS.ServerName), nil)
+		}},
+		"catalog": {label: "format", repeats: true, decode: func(b *hcl.Block) { d.catalog(b, e) }},
+	})
+	if !sound {
+		return e
+	}
+	d.check(block, at, e.Validate())
+	if len(e.Catalogs) == 0 {
+		d.failf(block.DefRange, `etcd needs a catalog block, such as catalog "grpc" { source = "/services/" }`)
+	}
+	return e
+}
+
+func (d *decoder) catalog(block *hcl.Block, e *Etcd) {
+	c := etcd.Catalog{Format: etcd.Format(block.Labels[0])}
+	at, sound := d.body(block.Body, keys{
+		"source":        into(&c.Source, str),
+		"advertise":     into(&c.Advertise, str),
+		"leased_mirror": into(&c.LeasedMirror, boolean),
+		"ttl":           into(&c.TTL, duration(time.Second)),
+	}, nil)
+	if err := choose(block.Labels[0], etcd.GRPC, etcd.SkyDNS, etcd.Plain, etcd.Kratos); err != nil {
+		d.failf(block.LabelRanges[0], "catalog: %v", err)
+		return
+	}
+	if !sound {
+		return
+	}
+	with := append(slices.Clone(e.Catalogs), c)
+	if err := etcd.ValidateCatalogs(with); err != nil {
+		d.check(block, at, err)
+		return
+	}
+	e.Catalogs = with
+}

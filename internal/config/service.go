@@ -1,0 +1,131 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+	_ "time/tzdata" // off_peak's zone must load on a machine without a zone database
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/tidwall/match"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/probe"
+)
+
+// Service is one service block.
+type Service struct {
+	// Name is a glob, in which * matches any text and ? one character.
+	Name string
+	// Tag, if set, narrows the block to the instances that carry it.
+	Tag string
+	// Observe makes a dry run of this service alone.
+	Observe bool
+	Policy  guard.Policy
+	Probe   probe.Config
+}
+
+func newService(name, tag string) *Service {
+	return &Service{Name: name, Tag: tag, Policy: guard.DefaultPolicy(), Probe: probe.Config{Kind: probe.KindHeaders}}
+}
+
+// String sums the block up in one line, with no secret.
+func (s *Service) String() string {
+	line := fmt.Sprintf("service %q", s.Name)
+	if s.Tag != "" {
+		line += fmt.Sprintf(" tagged %q", s.Tag)
+	}
+	line += fmt.Sprintf(": %s probe every %v, at least %v%% headroom", s.Probe.Kind, s.Policy.Interval, s.Policy.MinHeadroomPct)
+	if s.Observe {
+		line += ", observed only"
+	}
+	return line
+}
+
+func (s *Service) covers(service string) bool { return match.Match(service, s.Name) }
+
+// shadows reports whether s, coming first, leaves nothing for later to match.
+func (s *Service) shadows(later *Service) bool {
+	if s.Tag != "" && s.Tag != later.Tag {
+		return false
+	}
+	// A ? would wrongly match the other glob's *.
+	return s.covers(later.Name) && (s.Name == later.Name || !strings.Contains(s.Name, "?") || !strings.Contains(later.Name, "*"))
+}
+
+func (d *decoder) service(block *hcl.Block, cfg *Config) {
+	s := newService(block.Labels[0], "")
+	p := &s.Policy
+	routing := oneOf(guard.Advertise, guard.Warn, guard.Withhold)
+	probing := probeBlocks{decoder: d, service: s, spots: map[spotKey]spot{}}
+	tiers := places{}
+	at, sound := d.body(block.Body, keys{
+		"tag":                  into(&s.Tag, str),
+		"observe":              into(&s.Observe, boolean),
+		"min_headroom_pct":     into(&p.MinHeadroomPct, percent),
+		"recover_margin_pct":   into(&p.RecoverMarginPct, percent),
+		"hold":                 into(&p.Hold, duration(0)),
+		"client_lag":           into(&p.ClientLag, duration(0)),
+		"max_cooldown":         into(&p.MaxCooldown, duration(time.Millisecond)),
+		"min_available":        into(&p.MinAvailable, parsed(guard.ParseMinAvailable)),
+		"on_unknown":           into(&p.OnUnknown, routing),
+		"when_exhausted":       into(&p.WhenExhausted, routing),
+		"accept_risk_priority": into(&p.AcceptRiskPriority, optional(whole(0, 100))),
+		"off_peak": into(&p.OffPeak, parsed(func(period string) (*guard.OffPeak, error) {
+			return guard.ParseOffPeak(period, time.LoadLocation)
+		})),
+	}, blocks{
+		"tier": {label: "name", repeats: true, decode: func(b *hcl.Block) {
+			if d.unique(b, tiers) {
+				d.tier(b, p.Tiers)
+			}
+		}},
+		"probe":    {label: "kind", decode: probing.probe},
+		"instance": {label: "id", repeats: true, decode: probing.instance},
+	})
+	if !sound {
+		return
+	}
+	d.check(block, at, p.Validate())
+	probing.validate(block)
+	for _, earlier := range cfg.Services {
+		if earlier.Name == s.Name && earlier.Tag == s.Tag {
+			d.failf(block.DefRange, "service %q is there twice: merge the blocks, or give each its own tag", s.Name)
+			return
+		}
+		if earlier.shadows(s) {
+			d.warnf(block.DefRange, "service %q never applies: service %q comes before it, and the first match wins", s.Name, earlier.Name)
+			break
+		}
+	}
+	cfg.Services = append(cfg.Services, s)
+}
+
+// unique reports whether a block's label is new among those seen, and fails if not.
+func (d *decoder) unique(block *hcl.Block, seen places) bool {
+	if first, ok := seen[block.Labels[0]]; ok {
+		d.failf(block.DefRange, "%s %q is already on line %d", block.Type, block.Labels[0], first.Start.Line)
+		return false
+	}
+	seen[block.Labels[0]] = block.DefRange
+	return true
+}
+
+func (d *decoder) tier(block *hcl.Block, tiers map[string]guard.Tier) {
+	name, builtIn := block.Labels[0], guard.DefaultPolicy().Tiers
+	tier, known := builtIn[name]
+	if !known {
+		tier = builtIn[guard.TierStandard]
+	}
+	at, _ := d.body(block.Body, keys{
+		"standby":          into(&tier.Standby, boolean),
+		"min_headroom_pct": into(&tier.MinHeadroomPct, optional(percent)),
+		"cost":             into(&tier.Cost, number("a number of zero or more", func(n float64) bool { return n >= 0 })),
+	}, nil)
+	if near, ok := closest(name, slices.Sorted(maps.Keys(builtIn))); ok && !known && !at.has("cost") {
+		d.warnf(block.DefRange, "tier %q is new. Did you mean %q? If not, give it a cost", name, near)
+	}
+	tiers[name] = tier
+}

@@ -1,0 +1,179 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/text"
+)
+
+func newRouteCommand() *cobra.Command {
+	var (
+		remote  clientFlags
+		request daemon.RouteRequest
+		needs   []string
+		reserve time.Duration
+		release string
+		asJSON  bool
+	)
+	cmd := &cobra.Command{
+		Use:   "route SERVICE --need UNIT=AMOUNT",
+		Short: "Ask where a whole task fits, before sending any of it",
+		Long: `Route asks the running daemon which instances have room for a task, and reserves
+that room so that no other caller is promised it.
+
+The exit status is 3 if any of the task could not be placed.`,
+		Example: `  capsync route api --need requests=1000 --split
+  capsync route llm --need requests=20,tokens=80000 --max-tier standard --json
+  capsync route api --need requests=1000 --reserve 0s
+  capsync route --release r-7f3a`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			switch releasing := cmd.Flags().Changed("release"); {
+			case releasing && (len(args) > 0 || release == ""):
+				return errors.New("--release takes a reservation's id, and no service")
+			case !releasing && len(args) != 1:
+				return errors.New("name one service")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			client, err := remote.client()
+			if err != nil {
+				return err
+			}
+			if release != "" {
+				if _, err := client.call(cmd.Context(), http.MethodDelete, "/v1/reservations/"+url.PathEscape(release), nil); err != nil {
+					return err
+				}
+				_, err = fmt.Fprintf(cmd.OutOrStdout(), "Gave back reservation %s.\n", text.Clean(release))
+				return err
+			}
+			request.Service, request.Reserve = args[0], reserve.String()
+			if request.Need, err = parseNeed(needs); err != nil {
+				return usageError(err)
+			}
+			return route(cmd.Context(), cmd.OutOrStdout(), client, request, asJSON)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringSliceVar(&needs, "need", nil, "what the whole task takes, as `unit=amount`; repeat it for more units")
+	flags.StringVar(&request.MaxTier, "max-tier", "", "use no `tier` that costs more than this one")
+	flags.BoolVar(&request.Split, "split", false, "let instances share the task, and place a part if not all fits")
+	flags.DurationVar(&reserve, "reserve", daemon.DefaultReserve, "how long to keep the room; 0s only asks")
+	flags.StringVar(&release, "release", "", "give back the reservation with this `id`")
+	flags.BoolVar(&asJSON, "json", false, "print the API's answer")
+	for _, name := range []string{"need", "max-tier", "split", "reserve", "json"} {
+		cmd.MarkFlagsMutuallyExclusive("release", name)
+	}
+	remote.register(cmd)
+	return cmd
+}
+
+func parseNeed(needs []string) (guard.Amounts, error) {
+	if len(needs) == 0 {
+		return nil, errors.New("say what the task takes, as in --need requests=1000")
+	}
+	amounts := guard.Amounts{}
+	for _, need := range needs {
+		unit, number, _ := strings.Cut(need, "=")
+		unit = strings.TrimSpace(unit)
+		amount, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+		if inRange := amount >= 0 && amount <= guard.MaxNeed; err != nil || unit == "" || !inRange {
+			return nil, fmt.Errorf("--need %q is not a unit and a number from 0 to %g, as in requests=1000", need, float64(guard.MaxNeed))
+		}
+		if _, twice := amounts[unit]; twice {
+			return nil, fmt.Errorf("--need names %q twice", unit)
+		}
+		amounts[unit] = amount
+	}
+	return amounts, nil
+}
+
+func route(ctx context.Context, w io.Writer, client *apiClient, request daemon.RouteRequest, asJSON bool) error {
+	body, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	raw, err := client.call(ctx, http.MethodPost, "/v1/route", body)
+	if err != nil {
+		return err
+	}
+	var answer daemon.RouteAnswer
+	if json.Unmarshal(raw, &answer) != nil || answer.Directive.Action == "" {
+		return client.notCapsync()
+	}
+	if asJSON {
+		err = printAnswer(w, raw, false)
+	} else {
+		_, err = io.WriteString(w, strings.Join(routeLines(screenOf(w), answer, time.Now()), "\n")+"\n")
+	}
+	if err == nil && len(answer.Unplaced) > 0 {
+		return exitError{code: exitUnplaced}
+	}
+	return err
+}
+
+func routeLines(s screen, answer daemon.RouteAnswer, now time.Time) []string {
+	var lines []string
+	if len(answer.Grants) > 0 {
+		grants := table{columns: []column{{title: "INSTANCE", shrinks: true}, {title: "ADDRESS"}, {title: "TIER", worth: useful}, {title: "GRANT"}}}
+		for _, g := range answer.Grants {
+			name := guard.Key{Node: g.Node, ID: g.ResourceID}.String()
+			grants.add(cell{text: name}, cell{text: g.Address}, cell{text: g.Tier}, cell{text: formatAmounts(g.Amount)})
+		}
+		lines = append(grants.lines(s), "")
+	}
+	if len(answer.Unplaced) > 0 {
+		lines = append(lines, s.labelled("Unplaced", red, formatAmounts(answer.Unplaced))...)
+	}
+	for _, u := range answer.Unreported {
+		name := guard.Key{Node: u.Node, ID: u.ResourceID}.String()
+		lines = append(lines, s.labelled("Unreported", yellow, name+" gives no figure for "+strings.Join(u.Units, ", "))...)
+	}
+	lines = append(lines, s.labelled("Directive", bold, formatDirective(answer.Directive, now))...)
+	if id := answer.Reservation; id != "" {
+		lines = append(lines, s.labelled("Reserved", bold, "until "+formatDeadline(answer.ExpiresAt, now))...)
+		lines = append(lines, s.labelled("To give back", bold, "capsync route --release "+id)...)
+	}
+	return lines
+}
+
+func formatAmounts(amounts guard.Amounts) string {
+	var parts []string
+	for _, unit := range slices.Sorted(maps.Keys(amounts)) {
+		parts = append(parts, unit+"="+strconv.FormatFloat(amounts[unit], 'f', -1, 64))
+	}
+	return strings.Join(parts, " ")
+}
+
+func formatDirective(d guard.Directive, now time.Time) string {
+	line := string(d.Action)
+	if len(d.Instances) > 0 {
+		line += " " + strings.Join(d.Instances, ", ")
+	}
+	if d.MaxPerS != nil {
+		line += " to " + strconv.FormatFloat(*d.MaxPerS, 'f', 2, 64) + " a second"
+	}
+	if !d.Until.IsZero() {
+		line += " until " + formatDeadline(d.Until, now)
+	}
+	return line
+}
+
+func formatDeadline(t, now time.Time) string {
+	return fmt.Sprintf("%s (in %v)", t.Format(time.RFC3339), max(t.Sub(now), 0).Round(time.Second))
+}

@@ -1,0 +1,157 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/capsync/capsync/internal/daemon"
+)
+
+const shortestWatchInterval = 100 * time.Millisecond
+
+// statusCommand is one run of `capsync status`.
+type statusCommand struct {
+	client        *apiClient
+	out, errOut   io.Writer
+	service       string
+	asJSON, watch bool
+	interval      time.Duration
+}
+
+func newStatusCommand() *cobra.Command {
+	var remote clientFlags
+	var c statusCommand
+	cmd := &cobra.Command{
+		Use:   "status [SERVICE]",
+		Short: "Show each instance's headroom, its routing and the reason",
+		Long: `Status shows the live view of a running daemon: the instances that it owns, the
+overrides in force, and the state of its registries.
+
+The mark in a headroom bar is the threshold. A narrow terminal gets fewer columns,
+and a pipe gets them all, as plain text. NO_COLOR turns colour off.`,
+		Example: `  capsync status
+  capsync status api --watch
+  capsync status --json --config /etc/capsync/capsync.hcl`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if c.interval < shortestWatchInterval {
+				return usageError(fmt.Errorf("--interval must be at least %v", shortestWatchInterval))
+			}
+			if c.client, err = remote.client(); err != nil {
+				return err
+			}
+			if c.out, c.errOut = cmd.OutOrStdout(), cmd.ErrOrStderr(); len(args) == 1 {
+				c.service = args[0]
+			}
+			return c.run(cmd.Context())
+		},
+	}
+	cmd.Flags().BoolVar(&c.asJSON, "json", false, "print the API's answer; with --watch, one line each time")
+	cmd.Flags().BoolVarP(&c.watch, "watch", "w", false, "keep refreshing, until Ctrl-C")
+	cmd.Flags().DurationVar(&c.interval, "interval", time.Second, "the time between refreshes")
+	remote.register(cmd)
+	return cmd
+}
+
+func (c *statusCommand) run(ctx context.Context) error {
+	// A wrong address or token ends a watch too. Later faults don't.
+	status, raw, err := c.fetch(ctx)
+	switch {
+	case err != nil:
+		return err
+	case c.watch:
+		return c.keepWatching(ctx, status, raw)
+	case !c.asJSON && c.service != "" && !knowsService(status, c.service):
+		return fmt.Errorf("the daemon at %s guards no service %q: 'capsync status' lists those it does", c.client.base, c.service)
+	}
+	return c.print(status, raw)
+}
+
+func (c *statusCommand) fetch(ctx context.Context) (status daemon.Status, raw []byte, err error) {
+	raw, err = c.client.call(ctx, http.MethodGet, "/v1/status?service="+url.QueryEscape(c.service), nil)
+	if err == nil && (json.Unmarshal(raw, &status) != nil || status.Instances == nil) {
+		err = c.client.notCapsync()
+	}
+	return status, raw, err
+}
+
+func (c *statusCommand) print(status daemon.Status, raw []byte) error {
+	if c.asJSON {
+		return printAnswer(c.out, raw, c.watch)
+	}
+	now := time.Now()
+	lines := statusView{screenOf(c.out), status, c.service, now}.lines(len(status.Instances))
+	if c.watch {
+		lines[0] = "\n" + now.Format(time.RFC3339) + "\n" + lines[0]
+	}
+	_, err := io.WriteString(c.out, strings.Join(lines, "\n")+"\n")
+	return err
+}
+
+func (c *statusCommand) keepWatching(ctx context.Context, status daemon.Status, raw []byte) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	inPlace := !c.asJSON && screenOf(c.out).isTerminal()
+	if inPlace {
+		const enterOwnScreen, leaveOwnScreen = "\x1b[?1049h", "\x1b[?1049l"
+		fmt.Fprint(c.out, enterOwnScreen)
+		defer fmt.Fprint(c.out, leaveOwnScreen)
+	}
+	var fault error
+	for ctx.Err() == nil {
+		var err error
+		switch {
+		case inPlace:
+			err = c.redraw(status, fault)
+		case fault != nil:
+			_, err = fmt.Fprintln(c.errOut, "capsync:", fault)
+		default:
+			err = c.print(status, raw)
+		}
+		if err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(c.interval):
+			status, raw, fault = c.fetch(ctx)
+		}
+	}
+	return nil
+}
+
+// redraw paints over the last frame without clearing it first, which would flicker.
+func (c *statusCommand) redraw(status daemon.Status, fault error) error {
+	const home, eraseLine, eraseBelow = "\x1b[H", "\x1b[2K", "\x1b[J"
+	s, now := screenOf(c.out), time.Now()
+	lines := append(s.labelled(now.Format(time.TimeOnly), bold, c.client.base+", Ctrl-C ends"), "")
+	if fault != nil {
+		cause, _, _ := strings.Cut(fault.Error(), "\n")
+		lines = append(lines, s.labelled("Retrying", red, cause)...)
+	} else {
+		lines = append(lines, statusView{s, status, c.service, now}.fitted(s.height-len(lines)-1)...)
+	}
+	_, err := io.WriteString(c.out, home+eraseLine+strings.Join(lines, "\n"+eraseLine)+"\n"+eraseBelow)
+	return err
+}
+
+// knowsService is false only when a daemon that has seen everything has no such service.
+func knowsService(status daemon.Status, service string) bool {
+	for _, r := range status.Registries {
+		if !r.Ready || r.Owners[service] != "" {
+			return true
+		}
+	}
+	return len(status.Instances) > 0
+}

@@ -1,42 +1,134 @@
-// Package probe asks an instance how much of its rate limit remains, and
-// gives the answer as a guard.Reading.
+// Package probe asks an instance how much of its rate limit remains, and gives
+// the answer as a guard.Reading. It reads headers, JSON, Prometheus metrics or
+// a signed receipt, and trusts neither the registry's metadata nor the answer.
 package probe
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
 	"time"
 
 	"github.com/capsync/capsync/guard"
 )
 
-// Target is an instance as its registry describes it. None of it is trusted.
-type Target struct {
-	Service string
-	guard.Key
-	Host string
-	Port int
-	Meta map[string]string
+// maxPeekWait is how long a headers probe waits for a body to search for throttled_body.
+const maxPeekWait = 500 * time.Millisecond
+
+// Prober holds what the endpoints of one Config share. It is safe for concurrent use.
+type Prober struct {
+	cfg           Config
+	kind          kind
+	client        *client
+	allowed       []hostRule
+	throttledBody []byte
+	// settings has an entry for each instance block, and then one that matches every id.
+	settings []*settings
 }
 
-// Prober holds what the endpoints of one Config share.
-type Prober struct{}
+// settings is the probe block with one instance block laid over it.
+type settings struct {
+	ids     *regexp.Regexp
+	own     Instance
+	body    string
+	headers map[string]string
+	limits  limits
+	secrets secrets
+}
 
-// Endpoint is one instance, ready to be probed.
-type Endpoint struct{}
+// New validates cfg and reads its files. It does no network I/O.
+func New(cfg Config) (*Prober, error) {
+	var v validation
+	v.request(cfg)
+	p := &Prober{
+		cfg:           cfg,
+		kind:          v.kind(cfg),
+		client:        newClient(cfg, v.tls(cfg)),
+		allowed:       v.allowedHosts(cfg),
+		throttledBody: []byte(strings.ToLower(cfg.ThrottledBody)),
+	}
+	for _, in := range cfg.Instances {
+		p.settings = append(p.settings, newSettings(cfg, in))
+	}
+	p.settings = append(p.settings, newSettings(cfg, Instance{ID: "*"}))
+	if err := errors.Join(v.faults...); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
 
-// Validate joins a *ConfigError for each fault.
-func (c Config) Validate() error { return nil }
+func newSettings(cfg Config, in Instance) *settings {
+	glob := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(strings.ToValidUTF8(in.ID, "?")))
+	s := &settings{
+		ids: regexp.MustCompile("(?s)^" + glob + "$"), own: in, body: cmp.Or(in.Body, cfg.Body),
+		headers: map[string]string{}, limits: limits{},
+	}
+	for _, headers := range []map[string]string{cfg.Headers, in.Headers} {
+		for name, value := range headers {
+			s.headers[http.CanonicalHeaderKey(name)] = cleanHeaderValue(value)
+		}
+	}
+	for _, configured := range []map[string]float64{cfg.Limit, in.Limit} {
+		for name, limit := range configured {
+			s.limits[slug(name)] = limit
+		}
+	}
+	s.secrets = secretsOf(s.headers, cmp.Or(in.Path, cfg.Path), s.body)
+	return s
+}
 
-// New validates cfg and reads its files.
-func New(cfg Config) (*Prober, error) { return &Prober{}, cfg.Validate() }
+// cleanHeaderValue drops what a value picks up from the file that held it.
+func cleanHeaderValue(value string) string {
+	return strings.TrimSpace(strings.ReplaceAll(value, byteOrderMark, ""))
+}
 
-// Close drops idle connections.
-func (p *Prober) Close() {}
+// Close drops the idle connections. Probes that are under way end as usual.
+func (p *Prober) Close() { p.client.pool.close() }
 
-// Endpoint prepares the probe of one instance.
-func (p *Prober) Endpoint(Target) (*Endpoint, []string) { return &Endpoint{}, nil }
+// Probe asks the instance once, and returns within the timeout. Whatever goes
+// wrong is an Unknown reading with a reason. It is safe for concurrent use.
+func (e *Endpoint) Probe(ctx context.Context) guard.Reading { return e.probe(ctx, nil) }
 
-// Probe asks once.
-func (e *Endpoint) Probe(context.Context) guard.Reading {
-	return guard.Reading{State: guard.Unknown, At: time.Now(), Reason: guard.ReasonNotProbed}
+func (e *Endpoint) probe(ctx context.Context, n *notes) (reading guard.Reading) {
+	defer func() {
+		// The daemon is on the routing path: no answer may bring it down through a parser.
+		if recover() != nil {
+			reading = fail(ReasonBadResponse, "reading the answer failed inside capsync: please report this").reading()
+		}
+		if reading.At.IsZero() {
+			reading.At = time.Now()
+		}
+	}()
+	if e.refusal != nil {
+		return e.refusal.reading()
+	}
+	p := e.prober
+	a := answer{instance: e.key, limits: e.settings.limits, secrets: e.settings.secrets, notes: n}
+	request := e.request
+	if p.cfg.kind() == KindReceipt {
+		a.nonce = rand.Text()
+		request = bytes.Replace(request, []byte(nonceSlot), []byte("nonce="+a.nonce+" "), 1)
+	}
+	a.deadline = time.Now().Add(cmp.Or(p.cfg.Timeout, DefaultTimeout))
+	x, fault := p.client.send(ctx, e.origin, request, a.deadline)
+	if fault != nil {
+		return fault.reading()
+	}
+	defer x.finish()
+	a.status, a.header, a.body, a.at = x.response.StatusCode, x.response.Header, x.response.Body, time.Now()
+	if n != nil {
+		n.status = a.status
+	}
+	if soon := a.at.Add(maxPeekWait); len(p.throttledBody) > 0 && p.cfg.kind() == KindHeaders && soon.Before(a.deadline) {
+		x.hurry(soon)
+	}
+	reading = p.interpret(&a)
+	a.secrets.conceal(reading.Quotas)
+	reading.At = a.at
+	return reading
 }

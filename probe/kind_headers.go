@@ -1,0 +1,218 @@
+package probe
+
+import (
+	"cmp"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/capsync/capsync/guard"
+)
+
+// maxDrafts bounds the work on one answer. It leaves room for each of
+// guard.MaxQuotas to be reported twice.
+const maxDrafts = 2 * guard.MaxQuotas
+
+// copySlackS is how far apart two reports of one reset may be: an epoch and
+// the Date that it is counted from are both rounded to seconds.
+const copySlackS = 2
+
+// headersKind reads the rate-limit headers of a served request.
+type headersKind struct{}
+
+func (headersKind) read(a *answer) (guard.Reading, *failure) {
+	found := a.scanHeaders()
+	return guard.Reading{Quotas: found.quotas}, found.failure
+}
+
+// scan is the reading of one answer's headers.
+type scan struct {
+	clock  *clock
+	limits limits
+	notes  *notes
+
+	families []family
+	policies []policy
+	drafts   []draft
+	overflow bool
+	findings
+}
+
+// findings is what an answer's headers say.
+type findings struct {
+	quotas []guard.Quota
+	// failure says why there is no quota.
+	failure *failure
+	// exhausted is true when some quota has nothing left, and reset is the latest reset of those.
+	exhausted bool
+	reset     figure
+}
+
+func (a *answer) scanHeaders() findings {
+	s := scan{clock: &a.clock, limits: a.limits, notes: a.notes}
+	fields := s.collect(a.header)
+	s.families, s.drafts = make([]family, 0, len(fields)/3+1), make([]draft, 0, len(fields)/3+1)
+	for i := range fields {
+		if fields[i].name.role == rolePolicy {
+			s.readPolicies(&fields[i])
+		}
+	}
+	for i := range fields {
+		s.readField(&fields[i])
+	}
+	s.readFamilies()
+	s.noteStrays()
+	s.mergeCopies()
+	switch {
+	case s.overflow || len(s.drafts) > guard.MaxQuotas:
+		s.failure = tooManyQuotas()
+	case len(s.drafts) > 0:
+		s.quotas, s.failure = s.named(), nil
+	case s.failure == nil:
+		s.failure = &failure{ReasonNoSignal, "the answer has no rate-limit header with a remainder"}
+	}
+	return s.findings
+}
+
+// collect gives the headers that may state a quota, sorted so that names come out the same every time.
+func (s *scan) collect(header http.Header) []field {
+	var buffer [16]string
+	keys := buffer[:0]
+	for key := range header {
+		if mayStateQuota(key) {
+			keys = append(keys, key)
+		}
+	}
+	if len(keys) > maxDrafts*int(roleCount) {
+		s.overflow = true
+		return nil
+	}
+	slices.Sort(keys)
+	fields := make([]field, len(keys))
+	for i, key := range keys {
+		lower := strings.ToLower(key)
+		fields[i] = field{header: lower, name: parseHeaderName(lower), lines: header[key]}
+	}
+	return fields
+}
+
+func (s *scan) readField(h *field) {
+	value := first(h.lines)
+	if h.name.role == rolePolicy || value == "" {
+		return
+	}
+	for i := 0; i < len(dialects) && !decimal(value).ok; i++ {
+		if d := &dialects[i]; d.matches(h, value) {
+			base := draft{header: h.header, dialect: d.name, vendor: h.name.vendor, name: h.name.scope}
+			for _, line := range h.lines {
+				d.read(s, base, h, line)
+			}
+			return
+		}
+	}
+	if h.name.role != roleNone {
+		s.join(h)
+	}
+}
+
+// add keeps a draft if it is usable, and reports whether there is room for more.
+func (s *scan) add(d draft) bool {
+	if s.overflow = s.overflow || len(s.drafts) == maxDrafts; s.overflow {
+		return false
+	}
+	if d.name == "default" {
+		d.name = ""
+	}
+	d.name = d.name[:min(len(d.name), maxNameLength)]
+	s.applyUnnamedPolicy(&d)
+	fault := d.settle(s.limits)
+	if d.remaining.ok && d.remaining.value == 0 && (fault == nil || fault.reason == ReasonNoLimit) {
+		s.exhausted = true
+		s.reset = later(s.reset, d.reset)
+	}
+	if fault != nil {
+		s.notes.ignore(d.header, fault.detail)
+		if s.failure == nil || fault.reason == ReasonNoLimit {
+			s.failure = &failure{fault.reason, "the rate-limit headers give no headroom: " + fault.detail}
+		}
+		return true
+	}
+	if d.reset.sent && !d.reset.ok {
+		s.notes.ignore("the reset of "+d.header, "not a time within ten years")
+	}
+	s.notes.sawDialect(d.dialect)
+	s.drafts = append(s.drafts, d)
+	return true
+}
+
+// applyUnnamedPolicy takes the window from the RateLimit-Policy that has the draft's limit.
+func (s *scan) applyUnnamedPolicy(d *draft) {
+	for i := range s.policies {
+		if p := &s.policies[i]; d.name == "" && d.limit.ok && p.limit == d.limit && p.vendor == d.vendor {
+			d.window = d.window.or(p.window)
+		}
+	}
+}
+
+func later(a, b figure) figure {
+	if b.ok && (!a.ok || b.value > a.value) {
+		return b
+	}
+	return a
+}
+
+// noteStrays tells of the rate-limit headers that went into no quota.
+func (s *scan) noteStrays() {
+	if s.notes == nil {
+		return
+	}
+	for _, f := range s.families {
+		for r, h := range f.fields {
+			if h != nil && f.marked && !slices.ContainsFunc(s.families, func(g family) bool { return g.hasFigure() && g.fields[r] == h }) {
+				s.notes.ignore(h.header, "no remainder goes with it")
+			}
+		}
+	}
+}
+
+// mergeCopies folds an unnamed quota into another with the same figures, for
+// gateways that report one quota in two dialects. Two named quotas stay apart
+// even while their figures agree, or their names would come and go.
+func (s *scan) mergeCopies() {
+	for i := len(s.drafts) - 1; i >= 0; i-- {
+		d := &s.drafts[i]
+		for j := range s.drafts {
+			if kept := &s.drafts[j]; j != i && d.isCopyOf(kept) {
+				if !kept.reset.ok || d.reset.ok && d.relative && !kept.relative {
+					kept.reset, kept.relative = d.reset, d.relative
+				}
+				kept.window = kept.window.or(d.window)
+				s.notes.ignore(d.header, "the same quota as "+kept.header)
+				s.drafts = slices.Delete(s.drafts, i, i+1)
+				break
+			}
+		}
+	}
+}
+
+func (d *draft) isCopyOf(other *draft) bool {
+	agree := func(a, b figure, slack float64) bool { return !a.ok || !b.ok || math.Abs(a.value-b.value) <= slack }
+	return d.name == "" && d.header != other.header && d.unit == other.unit &&
+		d.limit == other.limit && d.remaining == other.remaining &&
+		agree(d.window, other.window, 0) && agree(d.reset, other.reset, copySlackS)
+}
+
+// named gives the quotas. A vendor's name is added only where it tells two apart.
+func (s *scan) named() []guard.Quota {
+	slices.SortStableFunc(s.drafts, func(a, b draft) int { return cmp.Compare(a.vendor, b.vendor) })
+	quotas := make([]guard.Quota, len(s.drafts))
+	for i := range s.drafts {
+		quotas[i] = s.drafts[i].quota()
+		if vendor := s.drafts[i].vendor; vendor != s.drafts[0].vendor && isTaken(quotas[:i], quotas[i].Name) {
+			quotas[i].Name = slug(vendor + "_" + quotas[i].Name)
+		}
+	}
+	numberRepeats(quotas)
+	return quotas
+}

@@ -1,0 +1,148 @@
+package probe
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/capsync/capsync/internal/text"
+)
+
+// Validate joins a *ConfigError for each fault. It reads the files that c names.
+func (c Config) Validate() error {
+	_, err := New(c)
+	return err
+}
+
+// validation collects the faults of a Config while it is compiled.
+type validation struct{ faults []error }
+
+// place is a block of the config file. The zero value is the probe block.
+type place struct{ block, label string }
+
+func (v *validation) check(ok bool, at place, key, format string, args ...any) {
+	if !ok {
+		v.faults = append(v.faults, &ConfigError{Block: at.block, Label: at.label, Key: key, Problem: fmt.Sprintf(format, args...)})
+	}
+}
+
+func (v *validation) kind(c Config) kind {
+	var top place
+	mapped := c.kind() == KindJSON || c.kind() == KindPrometheus
+	v.check(mapped || len(c.Quotas) == 0, top, "", "quota blocks are for json and prometheus probes")
+	v.check(c.kind() == KindReceipt || c.JWKSFile == "", top, "jwks_file", "is for receipt probes")
+	v.check(c.kind() == KindHeaders || c.method() != http.MethodHead, top, "method", "must not be HEAD: a %s probe reads the body", c.kind())
+	switch c.kind() {
+	case KindHeaders:
+		return headersKind{}
+	case KindJSON:
+		return newJSONKind(v, c)
+	case KindPrometheus:
+		return newPrometheusKind(v, c)
+	case KindReceipt:
+		return newReceiptKind(v, c)
+	}
+	v.check(false, top, "", "%q is not a kind of probe: use headers, json, prometheus or receipt", c.Kind)
+	return nil
+}
+
+func (v *validation) request(c Config) {
+	var top place
+	scheme := strings.ToLower(c.Scheme)
+	v.check(scheme == "" || scheme == "http" || scheme == "https", top, "scheme", "must be http or https")
+	v.check(httpguts.ValidHeaderFieldName(c.method()) && c.method() != http.MethodConnect, top, "method", "must be an HTTP method such as GET, HEAD or POST")
+	v.check(c.Timeout >= 0, top, "timeout", "must be positive")
+	for _, status := range c.ThrottledStatus {
+		v.check(status >= 200 && status <= 599, top, "throttled_status", "has %d, which is not a status from 200 to 599", status)
+	}
+	v.check(c.ThrottledBody == "" || c.method() != http.MethodHead, top, "throttled_body", "cannot match: the answer to HEAD has no body")
+	v.overridable(c, top, Instance{Port: c.Port, Path: c.Path, Headers: c.Headers, Limit: c.Limit})
+	for _, in := range c.Instances {
+		at := place{"instance", in.ID}
+		v.check(in.ID != "", at, "", "needs an id or a glob as its label")
+		v.overridable(c, at, in)
+	}
+}
+
+// overridable checks the keys that the probe block and instance blocks share.
+func (v *validation) overridable(c Config, at place, in Instance) {
+	v.check(in.Port >= 0 && in.Port <= maxPort, at, "port", "must be from 1 to %d", maxPort)
+	if in.Path != "" {
+		_, err := parsePath(in.Path)
+		v.check(err == nil, at, "path", "%v", err)
+	}
+	v.check(len(in.Headers) == 0 || len(c.AllowedHosts) > 0, at, "headers",
+		"needs allowed_hosts in the probe block, or whoever registers an instance would be sent them")
+	seen := map[string]bool{}
+	for _, name := range slices.Sorted(maps.Keys(in.Headers)) {
+		if !httpguts.ValidHeaderFieldName(name) {
+			v.check(false, at, "headers", "has a name that is not a valid header name")
+			continue
+		}
+		canonical := http.CanonicalHeaderKey(name)
+		v.check(!seen[canonical], at, "headers", "has %s twice", canonical)
+		seen[canonical] = true
+		v.check(httpguts.ValidHeaderFieldValue(cleanHeaderValue(in.Headers[name])), at, "headers", "has a line break or control character in the value of %s", name)
+	}
+	v.check(len(in.Limit) == 0 || c.kind() == KindHeaders, at, "limit", "is for headers probes: a quota block takes a number as its limit")
+	for _, name := range slices.Sorted(maps.Keys(in.Limit)) {
+		v.check(in.Limit[name] > 0 && !math.IsInf(in.Limit[name], 0), at, "limit", "of %q must be a number above zero", name)
+	}
+}
+
+func (v *validation) allowedHosts(c Config) []hostRule {
+	rules := make([]hostRule, len(c.AllowedHosts))
+	for i, entry := range c.AllowedHosts {
+		var err error
+		rules[i], err = parseHostRule(entry)
+		v.check(err == nil, place{}, "allowed_hosts", "entry %d %v", i+1, err)
+	}
+	return rules
+}
+
+func (v *validation) tls(c Config) *tls.Config {
+	at, t := place{block: "tls"}, c.TLS
+	v.check(t == TLS{} || !strings.EqualFold(c.Scheme, "http"), at, "", `has no effect with scheme = "http"`)
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+	if t.CAFile != "" {
+		pem, err := readText(t.CAFile)
+		v.check(err == nil, at, "ca_file", "cannot be read: %v", err)
+		config.RootCAs = x509.NewCertPool()
+		v.check(err != nil || config.RootCAs.AppendCertsFromPEM(pem), at, "ca_file", "%s holds no PEM certificate", t.CAFile)
+	}
+	v.check(t.CertFile == "" || t.KeyFile != "", at, "cert_file", "needs key_file")
+	v.check(t.KeyFile == "" || t.CertFile != "", at, "key_file", "needs cert_file")
+	if t.CertFile != "" && t.KeyFile != "" {
+		_, err := t.certificate(nil)
+		v.check(err == nil, at, "cert_file", "and key_file are not usable: %v", err)
+		config.GetClientCertificate = t.certificate
+	}
+	return config
+}
+
+// certificate reads the client's certificate for each handshake, so that a renewed one is used without a reload.
+func (t TLS) certificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	cert, err := readText(t.CertFile)
+	if err != nil {
+		return nil, err
+	}
+	key, err := readText(t.KeyFile)
+	if err != nil {
+		return nil, err
+	}
+	pair, err := tls.X509KeyPair(cert, key)
+	return &pair, err
+}
+
+func readText(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	return text.Decode(data), err
+}

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
-	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -59,7 +59,7 @@ func (o cleanupOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	out := cmd.OutOrStdout()
-	running := isListening(cmd.Context(), cfg.API)
+	running := inUse(cfg.API.Listen)
 	if o.ifLost && running {
 		fmt.Fprintf(out, "a daemon is listening on %s: nothing to do\n", cfg.API.Listen)
 		return nil
@@ -112,13 +112,11 @@ func (o cleanupOptions) clean(ctx context.Context, r adapters.Registry) error {
 	}
 }
 
-// isListening reports whether the address of this config's daemon is in use.
-func isListening(ctx context.Context, api config.API) bool {
-	dialer := net.Dialer{Timeout: 2 * time.Second}
-	conn, err := dialer.DialContext(ctx, "tcp", api.Listen)
-	if err != nil {
-		return false
+// inUse reports whether the address that this config's daemon binds is taken.
+func inUse(address string) bool {
+	listener, err := net.Listen("tcp", address)
+	if err == nil {
+		_ = listener.Close() // nothing was accepted
 	}
-	_ = conn.Close() // nothing was sent
-	return true
+	return errors.Is(err, syscall.EADDRINUSE)
 }

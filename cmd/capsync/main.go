@@ -32,6 +32,7 @@ Exit status: 0 done, 1 failed, 2 bad usage or config, 3 route could not place th
 	}
 	root.SetVersionTemplate(versionLine() + "\n")
 	root.AddCommand(
+		newRunCommand(),
 		newValidateCommand(),
 		newStatusCommand(),
 		newRouteCommand(),

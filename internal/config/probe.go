@@ -43,7 +43,7 @@ func (d *decoder) probeKeys(s *Service) keys {
 		"headers":          into(&p.Headers, mapOf(str)),
 		"allowed_hosts":    into(&p.AllowedHosts, listOf(str)),
 		"allow_link_local": into(&p.AllowLinkLocal, boolean),
-		"throttled_status": into(&p.ThrottledStatus, listOf(whole(100, 599))),
+		"throttled_status": into(&p.ThrottledStatus, listOf(whole(200, 599))),
 		"throttled_body":   into(&p.ThrottledBody, str),
 		"limit":            into(&p.Limit, limits),
 		"jwks_file":        into(&p.JWKSFile, d.path),
@@ -110,14 +110,9 @@ func (b probeBlocks) instance(block *hcl.Block) {
 	b.service.Probe.Instances = append(b.service.Probe.Instances, in)
 }
 
-// validate builds the prober as the daemon will, so that a bad key set or
-// certificate is found before it takes effect.
+// validate places each of the probe package's complaints in the file.
 func (b probeBlocks) validate(service *hcl.Block) {
-	prober, err := probe.New(b.service.Probe)
-	if err == nil {
-		prober.Close()
-	}
-	for _, err := range split(err) {
+	for _, err := range split(b.service.Probe.Validate()) {
 		where := service.DefRange
 		if own, ok := b.spots[spotKey{}]; ok {
 			where = own.header

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/spf13/cobra"
+
+	"github.com/capsync/capsync/internal/api"
+	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/supervise"
+)
+
+type runOptions struct {
+	path, listen string
+	dryRun       bool
+}
+
+func newRunCommand() *cobra.Command {
+	var o runOptions
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the daemon",
+		Long: `Run watches the registry, probes the instances and publishes its verdicts. With no config
+file it guards the services tagged "capsync" on the local Consul agent.
+
+SIGTERM or SIGINT stops it and hands routing back to plain liveness. SIGUSR2 stops it and keeps
+the verdicts, for a restart. SIGHUP reloads the config file.`,
+		Example: `  capsync run
+  capsync run --config /etc/capsync/capsync.hcl
+  capsync run --config next.hcl --dry-run --listen 127.0.0.1:9586`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd) },
+	}
+	addConfigFlag(cmd, &o.path)
+	cmd.Flags().BoolVar(&o.dryRun, "dry-run", false, "decide and report, but write nothing")
+	cmd.Flags().StringVar(&o.listen, "listen", "", "the API's address, instead of the config file's")
+	return cmd
+}
+
+func (o runOptions) load() (*config.Config, error) {
+	cfg, err := loadConfig(o.path)
+	if err != nil || o.listen == "" {
+		return cfg, err
+	}
+	if err := cfg.API.ListenOn(o.listen); err != nil {
+		return nil, usageError(fmt.Errorf("--listen: %w", err))
+	}
+	return cfg, nil
+}
+
+func (o runOptions) run(cmd *cobra.Command) error {
+	signals := supervise.CatchSignals()
+	cfg, err := o.load()
+	if err != nil {
+		return err
+	}
+	log := hclog.New(&hclog.LoggerOptions{Level: cfg.LogLevel, JSONFormat: cfg.LogJSON, Output: cmd.ErrOrStderr()})
+	for _, warning := range cfg.Warnings {
+		log.Warn(warning)
+	}
+	err = o.serve(cmd, cfg, signals, log)
+	if errors.Is(err, supervise.ErrRefused) {
+		err = usageError(err)
+	}
+	if err != nil && cfg.LogJSON {
+		// A log reader expects JSON to the last line.
+		log.Error("exiting", "error", err)
+		return exitError{code: asExit(err).code}
+	}
+	return err
+}
+
+// serve binds the API before anything reaches a registry, so that a second daemon changes nothing.
+func (o runOptions) serve(cmd *cobra.Command, cfg *config.Config, signals supervise.Signals, log hclog.Logger) error {
+	all, err := openRegistries(cfg, o.dryRun, log)
+	if err != nil {
+		return err
+	}
+	defer all.close()
+	metrics := api.NewMetrics(cfg.PerInstanceMetrics)
+	d, err := daemon.New(daemon.Options{Config: cfg, Registries: all, Logger: log, Meter: metrics, DryRun: o.dryRun})
+	if err != nil {
+		return usageError(err)
+	}
+	tlsConfig, err := cfg.API.TLSConfig()
+	if err != nil {
+		return usageError(err)
+	}
+	server, err := api.Listen(api.Config{
+		Listen:  cfg.API.Listen,
+		Token:   cfg.API.TokenSource(),
+		TLS:     tlsConfig,
+		Version: buildVersion(),
+	}, d, metrics, log.Named("api"))
+	if err != nil {
+		return err
+	}
+	log.Info("starting", "version", buildVersion(), "listen", server.Addr(), "dry_run", o.dryRun)
+	supervisor := supervise.Supervisor{
+		Daemon:     d,
+		Registries: all,
+		Serve:      server.Serve,
+		Config:     cfg,
+		Load:       o.load,
+		Reloaded:   metrics.Reloaded,
+		Signals:    signals,
+		Log:        log,
+	}
+	return supervisor.Run(cmd.Context())
+}

@@ -3,13 +3,14 @@ version: "2"
 run:
   tests: true
   allow-parallel-runners: true
-  build-tags: [interop]
+  build-tags: [interop, package]
 
 linters:
   default: standard
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - gocritic
@@ -21,6 +22,89 @@ linters:
     - unparam
     - usestdlibvars
     - wastedassign
+  settings:
+    depguard:
+      rules:
+        guard:
+          files: ["${base-path}/guard/*.go", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+        receipt:
+          files: ["${base-path}/receipt/*.go", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/text$
+            - github.com/go-jose/go-jose/v4
+        probe:
+          files: ["${base-path}/probe/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/receipt$
+            - github.com/capsync/capsync/internal/text$
+          deny: &layers
+            - pkg: github.com/capsync/capsync
+              desc: this folder may import only what its depguard rule allows; see docs/architecture.md
+            - pkg: go.etcd.io/etcd/server
+              desc: only the demo and the tests link the etcd server
+        adapters:
+          files: ["${base-path}/adapters/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/text$
+          deny: *layers
+        registries:
+          files: ["${base-path}/adapters/consul/*.go", "${base-path}/adapters/etcd/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/capsync/capsync/adapters$
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/text$
+          deny: *layers
+        config:
+          files: ["${base-path}/internal/config/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/capsync/capsync/adapters
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/probe$
+            - github.com/capsync/capsync/receipt$
+            - github.com/capsync/capsync/internal/text$
+          deny: *layers
+        daemon:
+          files: ["${base-path}/internal/daemon/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/capsync/capsync/adapters$
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/probe$
+            - github.com/capsync/capsync/internal/config$
+            - github.com/capsync/capsync/internal/text$
+          deny: *layers
+        api:
+          files: ["${base-path}/internal/api/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/daemon$
+            - github.com/capsync/capsync/internal/text$
+          deny: *layers
+        supervise:
+          files: ["${base-path}/internal/supervise/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/capsync/capsync/adapters$
+            - github.com/capsync/capsync/internal/config$
+            - github.com/capsync/capsync/internal/text$
+          deny: *layers
+        text:
+          files: ["${base-path}/internal/text/*.go", "!$test"]
+          list-mode: lax
+          deny: *layers
   exclusions:
     presets: [std-error-handling]
 

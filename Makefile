@@ -1,0 +1,71 @@
+.DEFAULT_GOAL := help
+.PHONY: help build demo test test-interop test-package lint fuzz bench bench-scale package race-build servers clean
+
+REGISTRY ?= etcd
+FUZZTIME ?= 10s
+PACKAGES ?= ./...
+
+export PATH := $(PATH):$(CURDIR)/.tools/bin
+
+PLAIN := CAPSYNC_BIN='$(CURDIR)/bin/capsync'
+RACE := CAPSYNC_BIN='$(CURDIR)/bin/capsync-race'
+# The tests run programs whose changes Go's test cache doesn't see.
+TEST := go test -count 1 -p 2 -timeout 30m
+BENCH := go test -run '^$$' -bench .
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-13s %s\n", $$1, $$2}' Makefile
+
+build: ## Build bin/capsync
+	go build -o bin/capsync ./cmd/capsync
+
+demo: build ## Run the same load with and without capsync (REGISTRY=etcd or consul)
+	@$(if $(filter consul,$(REGISTRY)),scripts/tools.sh consul)
+	$(PLAIN) go run ./examples/demo -registry $(REGISTRY)
+
+test: servers race-build ## Run the tests with the race detector, installing what they need (PACKAGES=./...)
+	@scripts/apt.sh chromium node systemd-analyze
+	@scripts/tools.sh promtool
+	$(RACE) $(TEST) -race $(PACKAGES)
+
+test-interop: servers race-build ## Test behind nginx, Traefik and Express
+	e2e/interop/install.sh
+	$(RACE) $(TEST) -race -tags interop ./e2e/interop/
+
+test-package: servers ## Build the packages, install them outside the checkout, and test them
+	@scripts/apt.sh git dpkg rpm
+	@scripts/tools.sh nfpm
+	$(TEST) -tags package ./e2e/ops/installed/
+
+lint: ## Run go vet and golangci-lint, on the tests too
+	@scripts/tools.sh golangci-lint
+	go vet -tags interop,package ./...
+	golangci-lint run ./...
+
+fuzz: ## Run each fuzz target for FUZZTIME (10s)
+	@set -e; grep -rHoE --include '*_test.go' '^func Fuzz[A-Za-z0-9_]*' . | while IFS=': ' read -r file _ target; do \
+		echo "$$target in $${file%/*}"; \
+		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}"; \
+	done
+
+bench: servers build ## Measure routing on real Consul, and the parsers and the guard
+	@scripts/tools.sh traefik
+	$(BENCH) -benchmem ./probe ./guard
+	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/routing/
+
+bench-scale: servers build ## Measure CPU and memory at up to 10,000 instances
+	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/scale/
+
+package: ## Build tarballs, .deb and .rpm for amd64 and arm64 into dist/ (VERSION=1.2.3)
+	packaging/build.sh dist
+
+clean: ## Remove bin/ and dist/
+	rm -rf bin dist
+
+race-build:
+	@scripts/apt.sh gcc
+	go build -race -o bin/capsync-race ./cmd/capsync
+
+servers:
+	@command -v micromamba >/dev/null || scripts/apt.sh curl unzip
+	@scripts/tools.sh consul coredns etcd

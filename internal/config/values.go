@@ -143,7 +143,8 @@ func mapOf[T any](read reader[T]) reader[map[string]T] {
 		for name, element := range v.Elements() {
 			item, err := read(element)
 			if err != nil {
-				return nil, fmt.Errorf("%s: %w", name.AsString(), err)
+				// Not the name: "Authorization: Bearer …" is a likely slip.
+				return nil, fmt.Errorf("an entry: %w", err)
 			}
 			items[name.AsString()] = item
 		}

@@ -34,10 +34,12 @@ Exit status: 0 done, 1 failed, 2 bad usage or config, 3 route could not place th
 	root.AddCommand(
 		newRunCommand(),
 		newValidateCommand(),
+		newProbeCommand(),
 		newStatusCommand(),
 		newRouteCommand(),
 		newOverrideCommand(),
 		newCleanupCommand(),
+		newReceiptCommand(),
 		newVersionCommand(),
 		newManCommand(),
 	)

@@ -26,9 +26,9 @@ const (
 type layout struct {
 	Catalog
 	id string
-	// members, locks and marks are the catalog's own prefixes. So is aside, for
+	// roster (the members), locks and marks are the catalog's own prefixes. So is aside, for
 	// the records of a service whose name another catalog has claimed.
-	members, locks, marks, aside string
+	roster, locks, marks, aside string
 }
 
 func newLayout(c Catalog) layout {
@@ -36,7 +36,7 @@ func newLayout(c Catalog) layout {
 	sum := sha256.Sum256([]byte(c.Source + "\x00" + c.Advertise))
 	id := hex.EncodeToString(sum[:6])
 	own := catalogsPrefix + id
-	return layout{Catalog: c, id: id, members: own + "/members/", locks: own + "/locks/", marks: own + "/marks/", aside: own + "/verdicts/"}
+	return layout{Catalog: c, id: id, roster: own + "/members/", locks: own + "/locks/", marks: own + "/marks/", aside: own + "/verdicts/"}
 }
 
 // watched is every prefix that the catalog reads.
@@ -50,3 +50,38 @@ func (l layout) watched() []string {
 func overrideKey(service, instance string) string {
 	return overridesPrefix + url.PathEscape(service) + "/" + url.PathEscape(instance)
 }
+
+// place is one of the two prefixes that a service's records can be under.
+type place int
+
+const (
+	placeShared place = iota
+	placeAside
+)
+
+func (l layout) recordsDir(service string, at place) string {
+	if at == placeAside {
+		return l.aside + service + "/"
+	}
+	return verdictsPrefix + service + "/"
+}
+
+// grant is the permission that capsync needs on a watched prefix.
+func (l layout) grant(prefix string) grant {
+	if prefix == l.Source {
+		return grant{"read", prefix}
+	}
+	return grant{"readwrite", prefix}
+}
+
+// action describes a call that may touch any watched prefix.
+func (l layout) action(what string) action {
+	a := action{what: what}
+	for _, prefix := range l.watched() {
+		a.grants = append(a.grants, l.grant(prefix))
+	}
+	return a
+}
+
+// ownAction describes a call that touches only capsync's own keys.
+func ownAction(what string) action { return action{what, []grant{{"readwrite", ownPrefix}}} }

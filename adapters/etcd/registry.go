@@ -4,18 +4,113 @@
 package etcd
 
 import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
 	"github.com/hashicorp/go-hclog"
+	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
 )
 
+// overrideSlack is how long an override's key outlasts it, for clocks that differ.
+const overrideSlack = time.Hour
+
+var errDryRun = errors.New("a dry run writes nothing")
+
 // Registry is one catalog in one etcd cluster.
-type Registry struct{ adapters.Registry }
+type Registry struct {
+	layout layout
+	conn   *conn
+	log    hclog.Logger
+	inbox  inbox
+	// leftAt is the revision at which Run left the membership, 0 if it hasn't.
+	leftAt atomic.Int64
+}
+
+var _ adapters.Registry = (*Registry)(nil)
 
 // New checks the settings. It does no network I/O.
-func New(cfg Config, catalog Catalog, _ hclog.Logger) (*Registry, error) {
-	if err := cfg.Validate(); err != nil {
-		return nil, err
+func New(cfg Config, catalog Catalog, log hclog.Logger) (*Registry, error) {
+	urls, _ := cfg.urls() // Validate gives its error
+	if err := errors.Join(cfg.Validate(), catalog.Validate()); err != nil {
+		return nil, fmt.Errorf("etcd: %w", err)
 	}
-	return &Registry{}, catalog.Validate()
+	if log == nil {
+		log = hclog.NewNullLogger()
+	}
+	return &Registry{
+		layout: newLayout(catalog), log: log,
+		conn:  &conn{config: cfg, urls: urls, building: make(chan struct{}, 1)},
+		inbox: inbox{wake: make(chan struct{}, 1), selector: ignoreAll},
+	}, nil
+}
+
+// Name is "etcd:" and the source prefix, which tells a daemon's catalogs apart.
+func (r *Registry) Name() string { return "etcd:" + r.layout.Source }
+
+// Lookup implements adapters.Registry. No instance in its answer is Owned.
+func (r *Registry) Lookup(ctx context.Context, service string) (adapters.Pool, error) {
+	if service == "" {
+		return adapters.Pool{}, nil
+	}
+	l := r.layout
+	dir := l.Format.dir(service)
+	prefixes := []string{l.Source + dir, l.recordsDir(service, placeShared), l.recordsDir(service, placeAside)}
+	if l.Advertise != "" {
+		prefixes = append(prefixes, l.Advertise+dir, l.marks+dir)
+	}
+	reads := []clientv3.Op{clientv3.OpGet(claimsPrefix + service)}
+	for _, prefix := range prefixes {
+		reads = append(reads, clientv3.OpGet(prefix, clientv3.WithPrefix()))
+	}
+	resp, err := r.conn.op(ctx, l.action(fmt.Sprintf("look up %q", service)), clientv3.OpTxn(nil, reads, nil))
+	if err != nil {
+		return adapters.Pool{}, err
+	}
+	v := newView(l, hclog.NewNullLogger()) // Run has warned of bad values once already
+	for _, read := range resp.Txn().Responses {
+		for _, kv := range read.GetResponseRange().Kvs {
+			v.apply(string(kv.Key), kv)
+		}
+	}
+	return v.snapshot(v.pool(service)), nil
+}
+
+// SetOverride implements adapters.Registry. The override holds for every
+// catalog of the cluster, and its key lapses some time after it has expired.
+func (r *Registry) SetOverride(ctx context.Context, o guard.Override) error {
+	if r.conn.config.DryRun {
+		return errDryRun
+	}
+	value, err := json.Marshal(o)
+	if err := errors.Join(o.Validate(), err); err != nil {
+		return err
+	}
+	a := ownAction("store the override")
+	lease, err := r.conn.grantLease(ctx, a, max(time.Until(o.Until), 0)+overrideSlack)
+	if err == nil {
+		_, err = r.conn.op(ctx, a, clientv3.OpPut(overrideKey(o.Service, o.Instance), string(value), clientv3.WithLease(lease)))
+	}
+	return err
+}
+
+// ClearOverride implements adapters.Registry.
+func (r *Registry) ClearOverride(ctx context.Context, service, instance string) error {
+	if r.conn.config.DryRun {
+		return errDryRun
+	}
+	_, err := r.conn.op(ctx, ownAction("clear the override"), clientv3.OpDelete(overrideKey(service, instance)))
+	return err
+}
+
+// Close implements adapters.Registry.
+func (r *Registry) Close() error {
+	r.conn.close()
+	return nil
 }

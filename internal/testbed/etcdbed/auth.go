@@ -1,6 +1,9 @@
 package etcdbed
 
 import (
+	"os"
+	"os/exec"
+	"path/filepath"
 	"testing"
 
 	"github.com/capsync/capsync/internal/testbed"
@@ -20,4 +23,22 @@ func (c *Cluster) EnableAuth(t testing.TB) {
 	if err := c.connect(password); err != nil {
 		t.Fatal(err)
 	}
+}
+
+// AddCapsyncUser adds the user capsync with the role that packaging/etcd/role.sh
+// makes for these prefixes. Call it before EnableAuth, on a cluster without TLS.
+func (c *Cluster) AddCapsyncUser(t testing.TB, password string, prefixes ...string) {
+	t.Helper()
+	// etcdctl is installed beside etcd.
+	tools := filepath.Dir(testbed.Must(filepath.EvalSymlinks(testbed.Must(testbed.Tool("etcd")))))
+	script := exec.CommandContext(t.Context(), filepath.Join(testbed.Must(testbed.Root()), "packaging", "etcd", "role.sh"), prefixes...)
+	script.Env = []string{
+		"PATH=" + tools + string(filepath.ListSeparator) + os.Getenv("PATH"),
+		"ETCDCTL_ENDPOINTS=" + c.Members[0].Addr, "ETCDCTL_DIAL_TIMEOUT=30s", "ETCDCTL_COMMAND_TIMEOUT=30s",
+	}
+	if out, err := script.CombinedOutput(); err != nil {
+		t.Fatalf("role.sh: %v\n%s", err, out)
+	}
+	testbed.Must(c.Client.UserAdd(t.Context(), "capsync", password))
+	testbed.Must(c.Client.UserGrantRole(t.Context(), "capsync", "capsync"))
 }

@@ -1,0 +1,247 @@
+package etcd
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/text"
+)
+
+const (
+	// maxStep is the number of changes after which a step plans no further pool.
+	maxStep = 1000
+	// emptyGrace is how long the last key of a pool stays in the mirror, for the
+	// daemon to bring a withheld instance back. Resolvers cache an empty answer.
+	emptyGrace = 500 * time.Millisecond
+	// fullPause is the time between attempts to write to an etcd that is out of space.
+	fullPause = time.Second
+)
+
+// engine is the state of one Run. It lives on Run's goroutine, and outlasts sessions.
+type engine struct {
+	conn      *conn
+	inbox     *inbox
+	observer  adapters.Observer
+	dryRun    bool
+	view      *view
+	watches   watches
+	member    *member
+	committer *committer
+	status    statusKeeper
+
+	// accepted: the mirror held no foreign key. writable: the permissions were
+	// checked. steady: this session was ready at its last check.
+	accepted, writable, steady bool
+	// awaited is the services that fall to this daemon, but whose lock it doesn't hold yet.
+	awaited map[string]struct{}
+	// deferred is the services to plan again when retry fires.
+	deferred map[string]struct{}
+	retry    <-chan time.Time
+	// fullUntil is when to try again a write that needs space.
+	fullUntil time.Time
+}
+
+func newEngine(r *Registry, o adapters.Observer) *engine {
+	e := &engine{
+		conn: r.conn, inbox: &r.inbox, observer: o, dryRun: r.conn.config.DryRun,
+		view: newView(r.layout, r.log), member: newMember(r.layout, r.conn),
+		committer: newCommitter(r.conn, r.layout.action("write the mirror and the records")),
+		status:    statusKeeper{observer: o}, awaited: map[string]struct{}{}, deferred: map[string]struct{}{},
+	}
+	e.committer.changed = e.watches.expect
+	e.view.selector = r.inbox.current()
+	if !e.dryRun {
+		e.status.Member, e.status.Owners = e.member.name, map[string]string{}
+	}
+	return e
+}
+
+// step reports and writes what has changed since the last one.
+func (e *engine) step(ctx context.Context) error {
+	e.takeInbox()
+	e.reportOverrides()
+	if e.view.membersChanged && !e.dryRun {
+		e.status.setMembers(slices.Sorted(maps.Keys(e.view.members)))
+		e.view.membersChanged = false
+		e.view.dirtyAll()
+	}
+	var changes []change
+	for p := range e.view.dirty {
+		delete(e.view.dirty, p)
+		if changes = append(changes, e.visit(p)...); len(changes) >= maxStep {
+			break
+		}
+	}
+	if !e.dryRun && !e.member.holds(e.view.members[e.member.name]) {
+		rev, err := e.member.join(ctx)
+		e.watches.expect(e.member.key(), rev)
+		e.view.dirtyAll() // the changes just planned are dropped
+		return err
+	}
+	if err := e.write(ctx, changes); err != nil {
+		return err
+	}
+	if len(e.awaited) == 0 && len(e.view.dirty) == 0 && len(e.deferred) == 0 {
+		e.status.succeed()
+	}
+	e.status.flush()
+	return nil
+}
+
+func (e *engine) takeInbox() {
+	selector, records := e.inbox.take()
+	if selector != nil {
+		e.view.reselect(selector)
+	}
+	for _, record := range records {
+		p := e.view.pools[record.Service]
+		if p == nil || !p.reported || p.entries[record.ResourceID] == nil {
+			continue
+		}
+		value, err := json.Marshal(record)
+		if err != nil {
+			e.view.log.Error("dropping a record that can't be encoded", "service", text.Clean(record.Service), "error", err)
+			continue
+		}
+		entry := p.entries[record.ResourceID]
+		entry.want, entry.wantSum = record, e.view.sum(value)
+		e.view.dirty[p] = struct{}{}
+	}
+}
+
+func (e *engine) reportOverrides() {
+	if !e.view.overridesChanged {
+		return
+	}
+	e.view.overridesChanged = false
+	var all []guard.Override
+	for _, key := range slices.Sorted(maps.Keys(e.view.overrides)) {
+		if o := e.view.overrides[key].override; o != nil {
+			all = append(all, *o)
+		}
+	}
+	e.observer.Overrides(all)
+}
+
+// visit settles who owns a pool, tells the observer, and gives the changes to make.
+func (e *engine) visit(p *pool) []change {
+	inUse, selected := p.prune(), p.selected()
+	if len(p.entries) == 0 && !p.lock.exists() && !p.claim.exists() {
+		delete(e.view.pools, p.service)
+	}
+	if e.dryRun {
+		e.report(p, selected)
+		return nil
+	}
+	assigned := inUse && adapters.Owner(p.service, e.status.Members) == e.member.name
+	locked := e.member.holds(p.lock)
+	e.report(p, assigned && locked && selected)
+	e.status.setOwner(p, selected)
+	if delete(e.awaited, p.service); assigned && !locked {
+		e.awaited[p.service] = struct{}{}
+	}
+
+	switch {
+	case locked && !assigned:
+		return []change{e.member.planUnlock(p, inUse)}
+	case !assigned || !locked && p.lock.exists():
+		return nil
+	}
+	var changes []change
+	if locked {
+		changes = e.plan(p)
+	}
+	if c := e.member.planLock(p, e.view.members[e.member.name]); len(c.writes) > 0 {
+		changes = append(changes, c)
+	}
+	return changes
+}
+
+// report also forgets the records of instances that the daemon is told it no longer decides for.
+func (e *engine) report(p *pool, owned bool) {
+	for _, entry := range p.entries {
+		if !owned || entry.mode != adapters.Guard {
+			entry.want = nil
+		}
+	}
+	switch {
+	case owned && (p.changed || !p.reported):
+		e.observer.Pool(e.view.snapshot(p))
+	case !owned && p.reported:
+		e.observer.Pool(adapters.Pool{Service: p.service})
+	}
+	p.changed, p.reported = false, owned
+}
+
+func (e *engine) plan(p *pool) []change {
+	changes, emptying := e.view.planPool(p, e.member.lease, e.member.lockFence(p))
+	switch {
+	case !emptying:
+		p.emptyingSince = time.Time{}
+		return changes
+	case p.emptyingSince.IsZero():
+		p.emptyingSince = time.Now()
+	case time.Since(p.emptyingSince) >= emptyGrace:
+		return changes
+	}
+	e.postpone(p)
+	return slices.DeleteFunc(changes, func(c change) bool { return c.removes })
+}
+
+// write commits the changes. Out of space, it goes on with those that only
+// delete. Withholding is not one of them, as it could not be undone.
+func (e *engine) write(ctx context.Context, changes []change) error {
+	if time.Now().Before(e.fullUntil) {
+		changes = slices.DeleteFunc(changes, func(c change) bool {
+			if c.needsSpace() {
+				e.postpone(c.pool)
+			}
+			return c.needsSpace()
+		})
+	}
+	if len(changes) == 0 {
+		return nil
+	}
+	written, _, err := e.committer.commit(ctx, changes)
+	if written > 0 {
+		e.observer.Wrote(written, nil)
+	}
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	e.observer.Wrote(len(changes), err)
+	if !errors.Is(err, rpctypes.ErrNoSpace) {
+		return err
+	}
+	e.fullUntil = time.Now().Add(fullPause)
+	e.status.fail(err)
+	for _, c := range changes {
+		e.view.dirty[c.pool] = struct{}{}
+	}
+	return nil
+}
+
+func (e *engine) postpone(p *pool) {
+	e.deferred[p.service] = struct{}{}
+	if e.retry == nil {
+		e.retry = time.After(emptyGrace)
+	}
+}
+
+func (e *engine) resume() {
+	for service := range e.deferred {
+		if p := e.view.pools[service]; p != nil {
+			e.view.dirty[p] = struct{}{}
+		}
+	}
+	clear(e.deferred)
+	e.retry = nil
+}

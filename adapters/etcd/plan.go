@@ -1,0 +1,101 @@
+package etcd
+
+import (
+	"encoding/json"
+
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/text"
+)
+
+// planPool gives the changes that make a pool's mirror and records right, each
+// behind the owner's fences. emptying is true if they leave the mirror with
+// none of the pool while an instance waits outside it.
+func (v *view) planPool(p *pool, lease clientv3.LeaseID, owner ...fence) (changes []change, emptying bool) {
+	var served, waiting, removes bool
+	for _, e := range p.entries {
+		c := change{pool: p}
+		if v.Advertise != "" {
+			v.planMirror(&c, e, lease)
+		}
+		v.planRecord(&c, e, lease)
+		if len(c.writes) > 0 {
+			c.fences = append(c.fences, owner...)
+			changes = append(changes, c)
+		}
+		out := e.out()
+		served, waiting, removes = served || e.value != nil && !out, waiting || out && e.withheld, removes || c.removes
+	}
+	return changes, removes && waiting && !served
+}
+
+// out is true if the entry is to be kept out of the mirror.
+func (e *entry) out() bool {
+	if e.want != nil {
+		return e.want.Routing == guard.Withhold
+	}
+	return e.mode == adapters.Guard && e.withheld
+}
+
+func (v *view) planMirror(c *change, e *entry, lease clientv3.LeaseID) {
+	if e.foreign() {
+		if !e.warnedForeign {
+			v.log.Warn("leaving alone a key in the mirror that capsync didn't write; the next start will refuse it", "key", text.Clean(v.Advertise+v.path(e)))
+		}
+		e.warnedForeign = true
+		return
+	}
+	// A leased mirror is never written without a lease: cleaning up removes it.
+	listed := e.value != nil && (lease != clientv3.NoLease || !v.LeasedMirror)
+	if !v.LeasedMirror {
+		lease = clientv3.NoLease
+	}
+	out := e.out()
+	in := listed && !out
+	put := in && (!e.mirror.exists() || e.mirror.sum != e.mirrorSum || e.mirror.lease != lease)
+	c.adds, c.removes = in && !e.mirror.exists(), !in && e.mirror.exists()
+	remark := listed != e.mark.exists() || listed && out != e.withheld
+	if !put && !c.removes && !remark {
+		return
+	}
+
+	path := v.path(e)
+	c.fences = []fence{{key: v.Source + path, rev: e.source.rev}, {key: v.Advertise + path, rev: e.mirror.rev}}
+	switch {
+	case put:
+		c.put(v.Advertise+path, string(e.mirrorValue), lease)
+	case c.removes:
+		c.delete(v.Advertise + path)
+	}
+	switch {
+	case remark && !listed:
+		c.delete(v.marks + path)
+	case remark && out:
+		c.put(v.marks+path, markWithheld, clientv3.NoLease)
+	case remark:
+		c.put(v.marks+path, markMirrored, clientv3.NoLease)
+	}
+}
+
+func (v *view) planRecord(c *change, e *entry, lease clientv3.LeaseID) {
+	at := e.pool.place
+	if at != placeAside && e.records[placeAside].exists() {
+		c.delete(v.recordKey(e, placeAside))
+	}
+	switch stored := &e.records[at]; {
+	case e.want != nil:
+		if stored.sum != e.wantSum || stored.lease != lease {
+			value, _ := json.Marshal(e.want) // it was encoded once already, for wantSum
+			c.put(v.recordKey(e, at), string(value), lease)
+		}
+	case !stored.exists():
+	case e.mode != adapters.Guard || e.record() == nil:
+		c.delete(v.recordKey(e, at))
+	case stored.lease != lease: // adopt it before the last owner's lease lapses
+		key := v.recordKey(e, at)
+		c.fences = append(c.fences, fence{key: key, rev: stored.rev})
+		c.writes = append(c.writes, write{kind: writeLease, key: key, lease: lease})
+	}
+}

@@ -1,0 +1,176 @@
+// Package apitest serves the real API over a daemon whose answers a test sets.
+// It is for states that are slow or impossible to bring a real daemon into.
+package apitest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/api"
+	"github.com/capsync/capsync/internal/daemon"
+)
+
+// Daemon is an api.Daemon that answers as it is told.
+type Daemon struct {
+	mu       sync.Mutex
+	status   daemon.Status
+	answer   daemon.RouteAnswer
+	err      error
+	routed   daemon.RouteRequest
+	released string
+}
+
+// SetStatus sets what Status gives.
+func (d *Daemon) SetStatus(s daemon.Status) { d.locked(func() { d.status = s }) }
+
+// SetAnswer sets what Route gives.
+func (d *Daemon) SetAnswer(a daemon.RouteAnswer) { d.locked(func() { d.answer = a }) }
+
+// SetError makes every call fail, or with nil succeed again.
+func (d *Daemon) SetError(err error) { d.locked(func() { d.err = err }) }
+
+// Asked gives the last arguments of Route and Unreserve.
+func (d *Daemon) Asked() (routed daemon.RouteRequest, released string) {
+	d.locked(func() { routed, released = d.routed, d.released })
+	return routed, released
+}
+
+// Ready implements api.Daemon.
+func (d *Daemon) Ready() (err error) {
+	d.locked(func() { err = d.err })
+	return err
+}
+
+// Ping implements api.Daemon.
+func (d *Daemon) Ping(context.Context) error { return d.Ready() }
+
+// Status implements api.Daemon.
+func (d *Daemon) Status(_ context.Context, q daemon.Query) (s daemon.Status, err error) {
+	d.locked(func() { s, err = d.status, d.err })
+	s.Instances = slices.DeleteFunc(slices.Clone(s.Instances), func(in daemon.Instance) bool {
+		return q.Service != "" && in.Service != q.Service
+	})
+	if !q.History {
+		for i := range s.Instances {
+			s.Instances[i].History = nil
+		}
+	}
+	return s, err
+}
+
+// Route implements api.Daemon.
+func (d *Daemon) Route(_ context.Context, r daemon.RouteRequest) (a daemon.RouteAnswer, err error) {
+	d.locked(func() { d.routed, a, err = r, d.answer, d.err })
+	return a, err
+}
+
+// Unreserve implements api.Daemon.
+func (d *Daemon) Unreserve(_ context.Context, id string) (err error) {
+	d.locked(func() { d.released, err = id, d.err })
+	return err
+}
+
+func (d *Daemon) locked(f func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f()
+}
+
+// Server is the API on a loopback port.
+type Server struct {
+	Daemon
+	Metrics   *api.Metrics
+	Addr, URL string
+	// Stop ends the server before the test does.
+	Stop func()
+}
+
+// Start serves until the test ends. Metrics may be nil, for the default ones.
+func Start(t testing.TB, cfg api.Config, metrics *api.Metrics) *Server {
+	t.Helper()
+	s := &Server{Metrics: cmp.Or(metrics, api.NewMetrics(true))}
+	cfg.Listen = cmp.Or(cfg.Listen, "127.0.0.1:0")
+	server, err := api.Listen(cfg, &s.Daemon, s.Metrics, hclog.NewNullLogger())
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Addr, s.URL = server.Addr(), "http://"+server.Addr()
+	if cfg.TLS != nil {
+		s.URL = "https://" + s.Addr
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan error, 1)
+	go func() { ended <- server.Serve(ctx) }()
+	s.Stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-ended; err != nil {
+			t.Errorf("Serve: %v", err)
+		}
+	})
+	t.Cleanup(s.Stop)
+	return s
+}
+
+// Instance is an instance on node n1, judged against a threshold of 10%. A
+// negative headroom means unknown.
+func Instance(service, id string, headroom float64) daemon.Instance {
+	in := daemon.Instance{Registry: "consul", ProbeIntervalS: 2, History: []int8{90, -1, 70, int8(headroom)}, Record: guard.Record{
+		V: guard.RecordVersion, Service: service, ResourceID: id, Node: "n1", Address: "127.0.0.1:8080",
+		ThresholdPct: 10, Tier: guard.TierStandard, ObservedAt: time.Now(),
+	}}
+	if headroom < 0 {
+		in.Verdict, in.Routing, in.Reason = guard.LivenessOnly, guard.Warn, guard.ReasonCapacityUnknown
+		return in
+	}
+	in.HeadroomPct, in.Quotas = &headroom, []guard.Quota{{Name: "requests", Limit: 2000, Remaining: 20 * headroom}}
+	in.Verdict, in.Routing, in.Reason = guard.CapacityVerified, guard.Advertise, guard.ReasonHeadroomOK
+	if headroom < in.ThresholdPct {
+		in.Verdict, in.Routing, in.Reason = guard.InsufficientHeadroom, guard.Withhold, guard.ReasonLowHeadroom
+	}
+	return in
+}
+
+// Fleet is so many services of so many instances. Only the very last is short.
+func Fleet(services, each int) daemon.Status {
+	var s daemon.Status
+	total := services * each
+	for i := range total {
+		headroom := 80.0
+		if i == total-1 {
+			headroom = 2
+		}
+		s.Instances = append(s.Instances, Instance(fmt.Sprintf("svc-%04d", i/each), fmt.Sprintf("id-%05d", i), headroom))
+	}
+	return s
+}
+
+// Busy is a small status with something of everything in it.
+func Busy() daemon.Status {
+	now := time.Now()
+	s := daemon.Status{
+		Instances: []daemon.Instance{
+			Instance("api", "api-1", 80), Instance("api", "api-2", 2), Instance("api", "api-3", -1), Instance("llm", "llm-1", 55),
+		},
+		Registries: []daemon.Registry{
+			{Name: "consul", Ready: true, Member: "a", Members: []string{"a", "b"}, Owners: map[string]string{"api": "a", "llm": "a", "search": "b"}},
+			{Name: "etcd", Problem: "permission denied"},
+		},
+		Overrides: []guard.Override{{V: 1, Service: "llm", Instance: "llm-1", Routing: guard.Withhold, Until: now.Add(time.Hour)}},
+		Changes: []daemon.Change{
+			{At: now, Service: "api", Node: "n1", ResourceID: "api-2", From: guard.Advertise, To: guard.Withhold, Reason: guard.ReasonLowHeadroom},
+		},
+	}
+	s.Instances[0].IntervalStretched, s.Instances[0].ProbeIntervalS = true, 12
+	s.Instances[2].Observe, s.Instances[2].Detail = true, "no rate-limit headers"
+	held := &s.Instances[3]
+	held.Routing, held.Reason, held.OverrideUntil = guard.Withhold, guard.ReasonOverride, s.Overrides[0].Until
+	return s
+}

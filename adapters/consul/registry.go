@@ -3,13 +3,163 @@
 package consul
 
 import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"sync"
+
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
 )
 
-// Registry is Consul as an adapters.Registry.
-type Registry struct{ adapters.Registry }
+// Registry is Consul as an adapters.Registry, which describes its methods in full.
+type Registry struct {
+	cfg    Config
+	client *client
+	log    hclog.Logger
+
+	mu       sync.Mutex
+	selector adapters.Selector
+	// view is nil unless Run is running.
+	view *view
+}
+
+var _ adapters.Registry = (*Registry)(nil)
+
+// loop is one of Run's goroutines. It returns when its context ends.
+type loop func(context.Context)
 
 // New checks the settings and reads the files that they name. It does no network I/O.
-func New(cfg Config, _ hclog.Logger) (*Registry, error) { return &Registry{}, cfg.Validate() }
+func New(cfg Config, log hclog.Logger) (*Registry, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	c, err := newClient(cfg)
+	if err != nil {
+		return nil, err
+	}
+	if log == nil {
+		log = hclog.NewNullLogger()
+	}
+	return &Registry{cfg: cfg, client: c, log: log, selector: func(string, []string) adapters.Mode { return adapters.Ignore }}, nil
+}
+
+// Name is "consul".
+func (r *Registry) Name() string { return "consul" }
+
+// Select says which instances concern capsync.
+func (r *Registry) Select(selector adapters.Selector) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.selector = selector; r.view != nil {
+		r.view.reselect(selector)
+	}
+}
+
+// Run watches and writes until ctx ends.
+func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
+	r.mu.Lock()
+	v := newView(r.client, o, r.selector, r.cfg.DryRun)
+	r.view = v
+	r.mu.Unlock()
+
+	loops := []loop{
+		v.sweepSlowly, v.sweepUrgent, v.audit,
+		func(ctx context.Context) { v.board.report(ctx, o) },
+		func(ctx context.Context) { r.followToken(ctx, v) },
+		func(ctx context.Context) { r.watchOverrides(ctx, v) },
+	}
+	for range readers {
+		loops = append(loops, v.read)
+	}
+	for range maxWatches {
+		loops = append(loops, v.watchPools)
+	}
+	if r.cfg.Mode == ModeCatalog {
+		loops = append(loops, newCatalog(v).loops()...)
+	} else {
+		loops = append(loops, newAgent(r.cfg, r.client).loops(v)...)
+	}
+	var running sync.WaitGroup
+	for _, run := range loops {
+		running.Go(func() { run(ctx) })
+	}
+	running.Wait()
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.view = nil
+	return nil
+}
+
+// Publish sets the record of an owned instance.
+func (r *Registry) Publish(record guard.Record) {
+	r.mu.Lock()
+	v := r.view
+	r.mu.Unlock()
+	if v == nil || r.cfg.DryRun {
+		return
+	}
+	check, err := render(record)
+	if err != nil {
+		r.log.Error("a record can't be published", "service", record.Service, "instance", record.Key().String(), "error", err)
+		return
+	}
+	v.publish(record, check.sum())
+}
+
+// Lookup reads one pool once. It marks no instance as owned. Without a leader
+// it takes any server's answer, as Consul's DNS does.
+func (r *Registry) Lookup(ctx context.Context, service string) (adapters.Pool, error) {
+	pool := adapters.Pool{Service: service}
+	if service == "" {
+		return pool, errors.New("look up a service: the name is empty")
+	}
+	uncached := func(guard.Key, uint64) *guard.Record { return nil }
+	seen, _, err := r.client.readPool(ctx, service, nil, uncached)
+	if errors.Is(err, errNoLeader) {
+		seen, _, err = r.client.readPool(ctx, service, url.Values{"stale": {""}}, uncached)
+	}
+	if err != nil {
+		return pool, err
+	}
+	if len(seen) == 0 {
+		return pool, r.client.require(ctx, fmt.Sprintf("read service %q", service), mayRead("service", service), mayRead("node", ""))
+	}
+	for _, s := range seen {
+		pool.Instances = append(pool.Instances, s.Instance)
+	}
+	return pool, nil
+}
+
+// Release removes capsync's checks, unless OnDaemonLoss is guard.Withhold or another daemon remains.
+func (r *Registry) Release(ctx context.Context) error {
+	if r.cfg.OnDaemonLoss == guard.Withhold {
+		return nil
+	}
+	if err := r.Cleanup(ctx, false); !errors.Is(err, adapters.ErrMembersRemain) {
+		return err
+	}
+	return nil
+}
+
+// Cleanup removes capsync's checks: the agent's in agent mode, and those on
+// agentless nodes in catalog mode. Only catalog mode has members.
+func (r *Registry) Cleanup(ctx context.Context, force bool) error {
+	switch {
+	case r.cfg.DryRun:
+		return nil
+	case r.cfg.Mode == ModeCatalog:
+		return r.client.cleanCatalog(ctx, force)
+	}
+	return newAgent(r.cfg, r.client).cleanup(ctx)
+}
+
+// Close frees the connections.
+func (r *Registry) Close() error {
+	r.client.transport.CloseIdleConnections()
+	return nil
+}

@@ -2,8 +2,10 @@ package consulbed
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"slices"
 	"strconv"
@@ -127,7 +129,7 @@ func (a *Agent) Checks(service string) (map[string]*api.HealthCheck, error) {
 	all, _, err := a.Client.Health().Checks(service, nil)
 	checks := map[string]*api.HealthCheck{}
 	for _, c := range all {
-		if strings.HasPrefix(c.CheckID, "capsync:") {
+		if isCapsyncs(c) {
 			checks[c.Node+"/"+c.ServiceID] = c
 		}
 	}
@@ -146,12 +148,31 @@ func (a *Agent) CatalogIndex() (uint64, error) {
 	return max(checks.LastIndex, services.LastIndex, nodes.LastIndex), nil
 }
 
-// NewToken makes an ACL token with one policy of these rules.
-func (a *Agent) NewToken(name, rules string) (*api.ACLToken, error) {
-	policy, _, err := a.Client.ACL().PolicyCreate(&api.ACLPolicy{Name: name, Rules: rules}, nil)
-	if err != nil {
-		return nil, err
-	}
-	token, _, err := a.Client.ACL().TokenCreate(&api.ACLToken{Policies: []*api.ACLTokenPolicyLink{{ID: policy.ID}}}, nil)
-	return token, err
+// DeregisterExternal removes a service from an agentless node.
+func (a *Agent) DeregisterExternal(node, id string) error {
+	_, err := a.Client.Catalog().Deregister(&api.CatalogDeregistration{Node: node, ServiceID: id}, nil)
+	return err
 }
+
+// Registrations describes every service and check in the catalog, but for capsync's checks.
+func (a *Agent) Registrations() (string, error) {
+	services, _, err := a.Client.Catalog().Services(nil)
+	if err != nil {
+		return "", err
+	}
+	var all []*api.ServiceEntry
+	for _, name := range slices.Sorted(maps.Keys(services)) {
+		entries, _, err := a.Client.Health().Service(name, "", false, nil)
+		if err != nil {
+			return "", err
+		}
+		for _, e := range entries {
+			e.Checks = slices.DeleteFunc(e.Checks, isCapsyncs)
+			all = append(all, e)
+		}
+	}
+	text, err := json.Marshal(all)
+	return string(text), err
+}
+
+func isCapsyncs(c *api.HealthCheck) bool { return strings.HasPrefix(c.CheckID, "capsync:") }

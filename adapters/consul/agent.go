@@ -1,0 +1,112 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/adapters"
+)
+
+// agent is agent mode: it claims the selected services of one agent's node, and
+// keeps their checks on that agent.
+type agent struct {
+	cfg    Config
+	client *client
+	// node is the agent's node as the catalog last showed it, nil before the first answer.
+	node atomic.Pointer[localNode]
+	// upkeepDue asks for a comparison of the agent's checks with its services.
+	upkeepDue atomic.Bool
+}
+
+type localNode struct {
+	name string
+	// services is by id.
+	services map[string]*api.AgentService
+}
+
+func newAgent(cfg Config, c *client) *agent { return &agent{cfg: cfg, client: c} }
+
+func (a *agent) loops(v *view) []loop {
+	v.role = func(s sighting) role { return role{owns: s.Node == a.node.Load().name} }
+	loops := []loop{
+		func(ctx context.Context) { a.watchNode(ctx, v) },
+		func(ctx context.Context) { a.claim(ctx, v) },
+		func(ctx context.Context) {
+			v.watchChecks(ctx, func() string { return "/v1/health/node/" + a.node.Load().name }, "")
+		},
+	}
+	if !a.cfg.DryRun {
+		loops = append(loops, func(ctx context.Context) { a.write(ctx, v) })
+	}
+	return loops
+}
+
+// watchNode blocks on the node's entry in the catalog, since the agent's own list of services doesn't block.
+func (a *agent) watchNode(ctx context.Context, v *view) {
+	var name string
+	a.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+		var err error
+		if q.WaitIndex == 0 { // at the start and after a fault: the agent may be a new one
+			if name, err = a.nodeName(q.Context()); err != nil {
+				return nil, err
+			}
+		}
+		entry, meta, err := a.client.Catalog().Node(name, q)
+		if err != nil {
+			return nil, a.client.explain("list the node's services", mayRead("node", name), err)
+		}
+		node := &localNode{name: name}
+		if entry != nil {
+			node.services = entry.Services
+		} else {
+			err = fmt.Errorf("node %q is not in the catalog: its agent has not synced yet, or the token may not read it", name)
+		}
+		a.node.Store(node)
+		v.board.fail("node entry", err)
+		v.reclaim.raise()
+		return meta, nil
+	}, v.board.failing("node", func(err error) error { return err }))
+}
+
+func (a *agent) nodeName(ctx context.Context) (string, error) {
+	var self struct {
+		Config struct{ NodeName, Datacenter string }
+	}
+	err := a.client.call(ctx, func(q *api.QueryOptions) error {
+		_, err := a.client.Raw().Query("/v1/agent/self", &self, q)
+		return err
+	})
+	switch {
+	case err != nil:
+		return "", a.client.explain("ask the agent for its node's name", mayRead("agent", ""), err)
+	case self.Config.NodeName == "":
+		return "", errors.New(a.client.endpoint.String() + " answers, but not as a Consul agent does")
+	case a.cfg.Datacenter != "" && a.cfg.Datacenter != self.Config.Datacenter:
+		return "", fmt.Errorf("datacenter is %q, but the agent is in %q: agent mode guards the agent's own services, so remove the setting",
+			a.cfg.Datacenter, self.Config.Datacenter)
+	}
+	return self.Config.NodeName, nil
+}
+
+// claim keeps the view on the names of the node's selected services.
+func (a *agent) claim(ctx context.Context, v *view) {
+	for v.reclaim.wait(ctx) {
+		if node := a.node.Load(); node != nil {
+			selector := v.currentSelector()
+			claims := map[string]claim{}
+			for _, s := range node.services {
+				if selector(s.Service, s.Tags) != adapters.Ignore {
+					sum := digest(node.name, s.ID, fmt.Sprint(s.ModifyIndex))
+					claims[s.Service] = claim{digest: claims[s.Service].digest + sum, fence: unfenced}
+				}
+			}
+			v.track(claims, true)
+		}
+		a.upkeepDue.Store(true)
+		v.pending.raise()
+	}
+}

@@ -1,0 +1,116 @@
+package consul
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
+)
+
+const (
+	healthPath = "/v1/health/service/"
+	metaPrefix = "capsync-"
+	// serfCheck is the check that Consul gives every node that runs an agent.
+	serfCheck = "serfHealth"
+	// ttlType is the type of the checks that agent mode registers. Those of catalog mode have none.
+	ttlType = "ttl"
+)
+
+// storedCheck is what capsync reads of a check in the catalog.
+type storedCheck struct {
+	content
+	Node, CheckID, ServiceID, ServiceName, Type string
+}
+
+func (c storedCheck) isCapsyncs() bool { return strings.HasPrefix(c.CheckID, checkPrefix) }
+
+// healthEntry is what capsync reads of one instance in a health query.
+type healthEntry struct {
+	Node struct {
+		Node, Address string
+		Meta          struct {
+			External string `json:"external-node"`
+		}
+	}
+	Service struct {
+		ID, Service, Address string
+		Port                 int
+		Tags                 []string
+		Meta                 map[string]string
+	}
+	Checks []storedCheck
+}
+
+// sighting is one instance as one read showed it.
+type sighting struct {
+	adapters.Instance
+	// named is false if its service name differs in case from the one asked for.
+	// Consul serves such names as one pool, but each has its own owner.
+	named bool
+	// external is true on a node marked as agentless, and agentRun on one that has an agent.
+	external, agentRun bool
+	// checks are the ids of capsync's checks on it. Only one of them should exist.
+	checks []string
+	// sum stands for the content of that one, and is 0 without it.
+	sum uint64
+}
+
+// recordCache gives the record that an earlier read parsed from the same content, or nil.
+type recordCache func(key guard.Key, sum uint64) *guard.Record
+
+// readPool reads all instances of a service, at one index.
+func (c *client) readPool(ctx context.Context, service string, params url.Values, cached recordCache) ([]sighting, uint64, error) {
+	var all []sighting
+	index, err := c.do(ctx, request{method: http.MethodGet, path: healthPath + service, params: params, read: eachOf(func(e *healthEntry) {
+		all = append(all, e.sighting(service, cached))
+	})})
+	return all, index, c.explain(fmt.Sprintf("read service %q", service), mayRead("service", service), err)
+}
+
+func (e *healthEntry) sighting(service string, cached recordCache) sighting {
+	maps.DeleteFunc(e.Service.Meta, func(key, _ string) bool { return !strings.HasPrefix(key, metaPrefix) })
+	s := sighting{named: e.Service.Service == service, external: e.Node.Meta.External == "true", Instance: adapters.Instance{
+		Key:  guard.Key{Node: e.Node.Node, ID: e.Service.ID},
+		Host: strings.Trim(cmp.Or(e.Service.Address, e.Node.Address), "[]"),
+		Port: e.Service.Port,
+		Live: true,
+	}}
+	if len(e.Service.Tags) > 0 {
+		s.Tags = e.Service.Tags
+	}
+	if len(e.Service.Meta) > 0 {
+		s.Meta = e.Service.Meta
+	}
+	for _, check := range e.Checks {
+		s.agentRun = s.agentRun || check.CheckID == serfCheck || check.isCapsyncs() && check.Type == ttlType
+		if !check.isCapsyncs() {
+			s.Live = s.Live && check.Status != api.HealthCritical
+			continue
+		}
+		if check.ServiceID == "" {
+			continue
+		}
+		if s.checks = append(s.checks, check.CheckID); check.CheckID == checkID(s.ID) {
+			s.sum = check.sum()
+			if s.Record = cached(s.Key, s.sum); s.Record == nil {
+				s.Record = check.record(service, s.Key)
+			}
+		}
+	}
+	return s
+}
+
+// poolIndex asks for a service's index alone: the filter matches no instance,
+// so the answer is small however large the pool.
+func (c *client) poolIndex(service string, q *api.QueryOptions) (*api.QueryMeta, error) {
+	q.Filter = `Node.Node == ""`
+	return c.Raw().Query(healthPath+service, new([]struct{}), q)
+}

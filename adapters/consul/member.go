@@ -1,0 +1,234 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
+)
+
+const (
+	sourceWrite = "write "
+	// A write that fails once has usually raced with a deregistration, and one that
+	// doesn't show, with a re-registration. Only more in a row are a problem.
+	maxFailures, maxMisses = 2, 4
+	// stopGrace lets a write finish when the daemon stops. Cut off, it could still land, after the cleanup.
+	stopGrace = 3 * time.Second
+)
+
+// member is one instance of a pool, with what is and should be stored for it.
+type member struct {
+	pool *pool
+	key  guard.Key
+	tags []string
+	owns bool
+	// seen is the record that the last read showed, and seenSum stands for its check.
+	seen    *guard.Record
+	seenSum uint64
+	// strays are checks to remove.
+	strays []string
+	// want is the record to publish, nil until the daemon has given one.
+	want    *guard.Record
+	wantSum uint64
+	// storedSum and storedRouting are what Consul is believed to hold: the later of the last read and the last write.
+	storedSum     uint64
+	storedRouting guard.Routing
+
+	// queued is true while a write is due, and listed while the member is in the queue of others.
+	queued, listed, writing bool
+	// wroteAt is the view's clock after the last write, and unconfirmed is true until a later read.
+	wroteAt     uint64
+	unconfirmed bool
+	// failures counts writes in a row that failed, and misses those that worked but did not show.
+	failures, misses int
+	fault            error
+	notBefore        time.Time
+}
+
+// observe takes in a read that began at this clock.
+func (m *member) observe(s sighting, r role, mode adapters.Mode, clock uint64) {
+	m.tags, m.owns, m.seen, m.seenSum = s.Tags, r.owns, s.Record, s.sum
+	if mode != adapters.Guard {
+		m.want = nil
+	}
+	if m.writing || m.wroteAt > clock {
+		return // the read may be older than the write, which asks for another
+	}
+	m.strays = nil
+	if r.tidies {
+		m.strays = slices.DeleteFunc(s.checks, func(id string) bool { return mode == adapters.Guard && id == checkID(s.ID) })
+	}
+	switch {
+	case m.unconfirmed && m.storedSum != s.sum:
+		m.miss()
+	case m.unconfirmed || m.want == nil:
+		m.misses = 0
+	}
+	m.unconfirmed, m.storedSum, m.storedRouting = false, s.sum, ""
+	if s.Record != nil {
+		m.storedRouting = s.Record.Routing
+	}
+	if m.want != nil && m.wantSum == s.sum {
+		m.want, m.misses = s.Record, 0 // the same record: keep one copy
+	}
+	if !m.differs() {
+		m.failures = 0
+	}
+	if m.failures == 0 && m.misses < maxMisses {
+		m.fault = nil
+	}
+}
+
+func (m *member) miss() {
+	m.notBefore = time.Now().Add(retryDelay(m.misses, time.Minute))
+	if m.misses++; m.misses >= maxMisses {
+		m.fault = fmt.Errorf("the catalog does not show the check of %q as it was written: "+
+			"look for sync errors in the agent's log, and leave discard_check_output off and check_output_max_size at %d or more", m.key.ID, maxOutput)
+	}
+}
+
+// retryDelay is nothing after the first setback, then doubles.
+func retryDelay(earlier int, limit time.Duration) time.Duration {
+	return min((1<<min(earlier, 16)-1)*100*time.Millisecond, limit)
+}
+
+func (m *member) differs() bool {
+	return len(m.strays) > 0 || m.want != nil && m.wantSum != m.storedSum
+}
+
+// change is one write that a mode is to make.
+type change struct {
+	member  *member
+	service string
+	key     guard.Key
+	fence   uint64
+	// put is the check to store, if any, and before the routing of the one that it replaces, if any.
+	put             *content
+	before, routing guard.Routing
+	remove          []string
+}
+
+func (v *view) publish(r guard.Record, sum uint64) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	p := v.pools[r.Service]
+	if p == nil {
+		return
+	}
+	// The selector is asked afresh: after a reload, the record can come before the next read.
+	if m := p.members[r.Key()]; m != nil && v.guards(m) && (m.want == nil || m.wantSum != sum) {
+		m.want, m.wantSum, m.notBefore = &r, sum, time.Time{}
+		v.consider(m)
+	}
+}
+
+func (v *view) guards(m *member) bool {
+	return m.owns && v.selector(m.pool.name, m.tags) == adapters.Guard
+}
+
+func (v *view) considerAll(p *pool) {
+	var first *member
+	for _, m := range p.members {
+		v.consider(m)
+		if m.fault != nil && (first == nil || m.key.String() < first.key.String()) {
+			first = m
+		}
+	}
+	if first == nil {
+		v.board.fail(sourceWrite+p.name, nil)
+	} else {
+		v.board.fail(sourceWrite+p.name, first.fault)
+	}
+}
+
+// consider queues a member whose check is not as it should be.
+func (v *view) consider(m *member) {
+	if v.dryRun || m.writing || !m.differs() {
+		return
+	}
+	wait := time.Until(m.notBefore)
+	if m.queued && (wait > 0 || m.want == nil) {
+		return
+	}
+	// A member can be in the queues twice, as when a new record overtakes a delayed retry. It is taken once.
+	m.queued = true
+	v.after(wait, func() {
+		if m.storedRouting == guard.Withhold && (m.want == nil || m.want.Routing != guard.Withhold) {
+			v.returns.push(m)
+		} else if !m.listed {
+			m.listed = true
+			v.others.push(m)
+		}
+		v.pending.raise()
+	})
+}
+
+// take gives the next write to make, if there is one. The caller must pass it to finish.
+func (v *view) take() (change, bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for {
+		m := v.returns.pop()
+		if m == nil {
+			if m = v.others.pop(); m == nil {
+				return change{}, false
+			}
+			m.listed = false
+		}
+		if !m.queued || m.pool.members[m.key] != m {
+			continue
+		}
+		if m.queued = false; !v.guards(m) {
+			m.want = nil
+		}
+		c := change{member: m, service: m.pool.name, key: m.key, fence: m.pool.fence, before: m.storedRouting, remove: m.strays}
+		if m.want != nil && m.wantSum != m.storedSum {
+			if put, err := render(*m.want); err == nil { // Publish has refused those that don't render
+				c.put, c.routing, m.wantSum = &put, m.want.Routing, put.sum()
+				c.remove = slices.DeleteFunc(slices.Clone(c.remove), func(id string) bool { return id == checkID(m.key.ID) })
+			}
+		}
+		if m.writing = c.put != nil || len(c.remove) > 0; m.writing {
+			return c, true
+		}
+	}
+}
+
+// finish notes how a write went. Either way the pool is read again: what counts is what Consul holds.
+func (v *view) finish(c change, err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	m := c.member
+	v.clock++
+	m.writing, m.wroteAt = false, v.clock
+	if m.pool.members[m.key] != m {
+		return
+	}
+	if err != nil {
+		// It may have landed in part, so it is made again unless a read shows that it need not be.
+		m.storedSum, m.unconfirmed = 0, false
+		m.failures++
+		m.notBefore = time.Now().Add(retryDelay(m.failures, 5*time.Second))
+		if m.failures >= maxFailures && !errors.Is(err, errDeposed) {
+			m.fault = err
+		}
+	} else if m.failures, m.strays = 0, nil; c.put != nil {
+		m.storedSum, m.storedRouting, m.unconfirmed = c.put.sum(), c.routing, true
+	}
+	v.markStale(m.pool)
+	v.consider(m)
+}
+
+// withGrace is a context that ends a little after ctx does.
+func withGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	graced, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	unlink := context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, cancel) })
+	return graced, func() {
+		unlink()
+		cancel()
+	}
+}

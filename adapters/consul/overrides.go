@@ -1,0 +1,98 @@
+package consul
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/guard"
+)
+
+const overridePrefix = "capsync/overrides/"
+
+var errDryRun = errors.New("a dry run writes nothing")
+
+func overrideKey(service, instance string) string {
+	if instance == "" {
+		return overridePrefix + safeName(service)
+	}
+	return overridePrefix + safeName(service) + "/" + safeName(instance)
+}
+
+// SetOverride stores an override in Consul's KV store, for every daemon to obey.
+func (r *Registry) SetOverride(ctx context.Context, o guard.Override) error {
+	if err := o.Validate(); err != nil {
+		return err
+	}
+	o.V = guard.RecordVersion
+	value, err := json.Marshal(o)
+	if err != nil {
+		return err
+	}
+	return r.writeOverride(ctx, "store the override", func(w *api.WriteOptions) error {
+		_, err := r.client.KV().Put(&api.KVPair{Key: overrideKey(o.Service, o.Instance), Value: value}, w)
+		return err
+	})
+}
+
+// ClearOverride removes an override, if there is one.
+func (r *Registry) ClearOverride(ctx context.Context, service, instance string) error {
+	return r.writeOverride(ctx, "clear the override", func(w *api.WriteOptions) error {
+		_, err := r.client.KV().Delete(overrideKey(service, instance), w)
+		return err
+	})
+}
+
+func (r *Registry) writeOverride(ctx context.Context, action string, request func(*api.WriteOptions) error) error {
+	if r.cfg.DryRun {
+		return fmt.Errorf("%s: %w", action, errDryRun)
+	}
+	return r.client.explain(action, mayWrite("key", overridePrefix), r.client.write(ctx, request))
+}
+
+// watchOverrides reports the stored overrides. While they can't be read, the last that were stay in force.
+func (r *Registry) watchOverrides(ctx context.Context, v *view) {
+	var last []guard.Override
+	var warned map[string]uint64
+	reported := false
+	r.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+		pairs, meta, err := r.client.KV().List(overridePrefix, q)
+		all := last
+		if err == nil {
+			all, warned = r.parseOverrides(pairs, warned)
+		}
+		if !reported || !slices.EqualFunc(all, last, sameOverride) {
+			last, reported = all, true
+			v.observer.Overrides(slices.Clone(all))
+		}
+		return meta, err
+	}, v.board.failing(sourceOverrides, func(err error) error {
+		return r.client.explain("read the overrides", mayRead("key", overridePrefix), err)
+	}))
+}
+
+// parseOverrides skips bad entries, and warns once about each version of one.
+func (r *Registry) parseOverrides(pairs api.KVPairs, warned map[string]uint64) (all []guard.Override, bad map[string]uint64) {
+	bad = map[string]uint64{}
+	for _, pair := range pairs {
+		var o guard.Override
+		err := json.Unmarshal(pair.Value, &o)
+		if err == nil {
+			err = o.Validate()
+		}
+		if err == nil {
+			all = append(all, o)
+		} else if bad[pair.Key] = pair.ModifyIndex; warned[pair.Key] != pair.ModifyIndex {
+			r.log.Warn("skipping an override that can't be read", "key", fmt.Sprintf("%q", pair.Key), "error", err)
+		}
+	}
+	return all, bad
+}
+
+func sameOverride(a, b guard.Override) bool {
+	return a.Service == b.Service && a.Instance == b.Instance && a.Routing == b.Routing && a.Until.Equal(b.Until)
+}

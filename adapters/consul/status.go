@@ -1,0 +1,110 @@
+package consul
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/capsync/capsync/adapters"
+)
+
+// Sources of problems that must each be heard from before the registry is ready.
+const (
+	sourcePools     = "pools"
+	sourceOverrides = "overrides"
+	sourceACL       = "acl"
+)
+
+// maxProblems is how many different problems a status spells out.
+const maxProblems = 3
+
+// board gathers the problems of all loops into one status.
+type board struct {
+	changed signal
+
+	mu       sync.Mutex
+	awaited  map[string]bool
+	problems map[string]problem
+	shares   adapters.Status
+}
+
+type problem struct {
+	text string
+	// minor is true if the registry is ready in spite of it.
+	minor bool
+}
+
+func newBoard() *board {
+	return &board{
+		changed:  newSignal(),
+		awaited:  map[string]bool{sourcePools: true, sourceOverrides: true, sourceACL: true},
+		problems: map[string]problem{},
+	}
+}
+
+// fail sets the problem of one source, or clears it if err is nil.
+func (b *board) fail(source string, err error) { b.set(source, err, false) }
+
+// warn is fail for a problem that leaves the registry ready.
+func (b *board) warn(source string, err error) { b.set(source, err, true) }
+
+func (b *board) set(source string, err error, minor bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if _, had := b.problems[source]; err == nil && !had && !b.awaited[source] {
+		return
+	}
+	delete(b.awaited, source)
+	delete(b.problems, source)
+	if err != nil {
+		b.problems[source] = problem{err.Error(), minor}
+	}
+	b.changed.raise()
+}
+
+// failing is the done function of a watch that never ends, and posts its faults here.
+func (b *board) failing(source string, explain func(error) error) func(error) bool {
+	return func(err error) bool {
+		b.fail(source, explain(err))
+		return false
+	}
+}
+
+// share sets who owns what.
+func (b *board) share(member string, members []string, owners map[string]string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.shares = adapters.Status{Member: member, Members: members, Owners: owners}
+	b.changed.raise()
+}
+
+func (b *board) status() adapters.Status {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	status := b.shares
+	status.Ready = len(b.awaited) == 0
+	var texts []string
+	for _, p := range b.problems {
+		status.Ready = status.Ready && p.minor
+		texts = append(texts, p.text)
+	}
+	slices.Sort(texts)
+	if texts = slices.Compact(texts); len(texts) > maxProblems {
+		texts = append(texts[:maxProblems], "and more")
+	}
+	status.Problem = strings.Join(texts, "; ")
+	return status
+}
+
+// report tells the observer of each change until ctx ends.
+func (b *board) report(ctx context.Context, o adapters.Observer) {
+	var last adapters.Status
+	for b.changed.wait(ctx) {
+		if status := b.status(); !reflect.DeepEqual(status, last) {
+			last = status
+			o.Status(status)
+		}
+	}
+}

@@ -1,0 +1,380 @@
+package consul
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
+)
+
+const (
+	readers = 4
+	// readCost paces the reads: after a burst, each pool is read at most once in
+	// this much time for each instance in view. However much changes, capsync
+	// then reads no more than 5,000 instances a second.
+	readCost, readBurst = 200 * time.Microsecond, 4
+	// lostAfter is how long a pool can't be read before its other instances no
+	// longer count. It outlasts an election.
+	lostAfter = 10 * time.Second
+)
+
+// view keeps the pools that a mode claims read and reported, and works out what
+// has to be written to them. Watches only mark a pool as stale: the readers
+// alone read and report it, one at a time, which keeps its reports in order.
+type view struct {
+	client   *client
+	observer adapters.Observer
+	board    *board
+	// role is set by the mode before anything is claimed.
+	role   func(sighting) role
+	dryRun bool
+	// reclaim asks the mode to work out its claims again.
+	reclaim                      signal
+	readable, watchable, pending signal
+
+	mu       sync.Mutex
+	selector adapters.Selector
+	pools    map[string]*pool
+	stale    queue[pool]
+	// size counts instances, unread the pools that await their first read, and unwatched the active ones without a watch.
+	size, unread, unwatched int
+	// complete is true once the mode has claimed all that it should.
+	complete bool
+	// returns are written before others, so that a swap leaves no gap.
+	returns, others queue[member]
+	// clock counts finished writes, to tell which of them a read can have seen.
+	clock uint64
+}
+
+// role is what a mode may do about an instance.
+type role struct {
+	// owns allows probing it and publishing for it, and tidies removing checks that it should not have.
+	owns, tidies bool
+}
+
+// claim is a mode's interest in a service.
+type claim struct {
+	// digest changes when the mode knows that the registrations have.
+	digest uint64
+	// fence names the right to own the pool: the index of its lock, or unfenced.
+	// With none, the pool is read only to find out whether it is active.
+	fence uint64
+}
+
+// unfenced is the fence of a pool that needs no lock.
+const unfenced = 1
+
+type pool struct {
+	name string
+	claim
+	members  map[guard.Key]*member
+	reported []adapters.Instance
+	index    uint64
+	// active is true if it has an instance to own or a check to remove.
+	active bool
+	// urgent is true if a change elsewhere in it may have to bring an instance back.
+	urgent  bool
+	watched bool
+	// tenure counts changes of fence. A read or a write of an earlier tenure is void.
+	tenure                   uint64
+	unread, retract, dropped bool
+	// isStale asks for a read, and scheduled says that one is queued or under way.
+	isStale, scheduled bool
+	pace               *rate.Limiter
+	backoff            adapters.Backoff
+	failingSince       time.Time
+}
+
+func newView(c *client, o adapters.Observer, selector adapters.Selector, dryRun bool) *view {
+	return &view{
+		client: c, observer: o, board: newBoard(), selector: selector, dryRun: dryRun, pools: map[string]*pool{},
+		reclaim: newSignal(), readable: newSignal(), watchable: newSignal(), pending: newSignal(),
+	}
+}
+
+func (v *view) currentSelector() adapters.Selector {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.selector
+}
+
+func (v *view) reselect(selector adapters.Selector) {
+	v.mu.Lock()
+	v.selector = selector
+	v.mu.Unlock()
+	v.rereadAll()
+	v.reclaim.raise()
+}
+
+// track makes these the pools in view.
+func (v *view) track(claims map[string]claim, complete bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for name, p := range v.pools {
+		if _, kept := claims[name]; !kept && !p.dropped {
+			v.newTenure(p, 0)
+			v.setActive(p, false)
+			p.dropped = true
+		}
+	}
+	for name, c := range claims {
+		p, known := v.pools[name]
+		if !known {
+			p = &pool{name: name, pace: rate.NewLimiter(rate.Every(readCost), readBurst)}
+			v.pools[name] = p
+		}
+		if !known || p.dropped || p.fence != c.fence {
+			v.newTenure(p, c.fence)
+		} else if p.digest != c.digest {
+			v.markStale(p)
+		}
+		p.claim, p.dropped = c, false
+	}
+	v.complete = complete
+	v.checkReady()
+}
+
+// newTenure forgets every record that was wanted: another daemon may have decided since.
+func (v *view) newTenure(p *pool, fence uint64) {
+	v.size -= len(p.members)
+	p.members, p.fence, p.retract = nil, fence, true
+	p.tenure++
+	v.board.fail(sourceWrite+p.name, nil)
+	v.setUnread(p, true)
+	v.markStale(p)
+}
+
+func (v *view) setUnread(p *pool, unread bool) {
+	v.unread += count(unread) - count(p.unread)
+	p.unread = unread
+}
+
+func (v *view) setActive(p *pool, active bool) {
+	if !p.watched {
+		v.unwatched += count(active) - count(p.active)
+	}
+	if p.active = active; v.unwatched > 0 {
+		v.watchable.raise()
+	}
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func (v *view) checkReady() {
+	if v.complete && v.unread == 0 {
+		v.board.fail(sourcePools, nil)
+	}
+}
+
+// poolsWhere lists the pools in view that match.
+func (v *view) poolsWhere(match func(*pool) bool) []*pool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var matches []*pool
+	for _, p := range v.pools {
+		if !p.dropped && match(p) {
+			matches = append(matches, p)
+		}
+	}
+	return matches
+}
+
+// rereadAll follows a change of selector or token, which can also cure a failing write.
+func (v *view) rereadAll() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, p := range v.pools {
+		for _, m := range p.members {
+			m.notBefore = time.Time{}
+		}
+		v.markStale(p)
+	}
+}
+
+func (v *view) markStale(p *pool) {
+	if p.isStale = true; !p.scheduled && v.pools[p.name] == p {
+		p.pace.SetLimit(rate.Every(time.Duration(max(v.size, 10)) * readCost))
+		v.schedule(p, p.pace.Reserve().Delay())
+	}
+}
+
+func (v *view) schedule(p *pool, delay time.Duration) {
+	p.scheduled = true
+	v.after(delay, func() {
+		v.stale.push(p)
+		v.readable.raise()
+	})
+}
+
+// after runs f under the lock, which the caller holds: at once, or after a delay.
+func (v *view) after(delay time.Duration, f func()) {
+	if delay <= 0 {
+		f()
+		return
+	}
+	time.AfterFunc(delay, func() {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		f()
+	})
+}
+
+// read is one reader: it refreshes stale pools until ctx ends.
+func (v *view) read(ctx context.Context) {
+	var backoff adapters.Backoff
+	for v.readable.wait(ctx) {
+		v.mu.Lock()
+		p := v.stale.pop()
+		v.mu.Unlock()
+		if p == nil {
+			continue
+		}
+		v.readable.raise()
+		if err := v.refresh(ctx, p); errors.Is(err, errUnreachable) {
+			adapters.Sleep(ctx, backoff.Next())
+		} else {
+			backoff.Reset()
+		}
+	}
+}
+
+func (v *view) refresh(ctx context.Context, p *pool) error {
+	v.mu.Lock()
+	tenure, clock, dropped := p.tenure, v.clock, p.dropped
+	retract := p.retract
+	p.isStale, p.retract = false, false
+	v.mu.Unlock()
+	if retract {
+		v.report(p, nil)
+	}
+
+	var err error
+	if !dropped {
+		var seen []sighting
+		var index uint64
+		seen, index, err = v.client.readPool(ctx, p.name, nil, func(key guard.Key, sum uint64) *guard.Record {
+			v.mu.Lock()
+			defer v.mu.Unlock()
+			if m := p.members[key]; m != nil && m.seenSum == sum {
+				return m.seen
+			}
+			return nil
+		})
+		if ctx.Err() != nil {
+			return nil
+		}
+		if err != nil {
+			v.loseSight(p, err)
+		} else if instances, current := v.apply(p, seen, index, tenure, clock); current {
+			v.report(p, instances)
+		}
+	}
+	v.board.fail("read "+p.name, err)
+
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err != nil {
+		v.schedule(p, p.backoff.Next())
+		return err
+	}
+	p.scheduled, p.failingSince = false, time.Time{}
+	p.backoff.Reset()
+	if p.tenure == tenure {
+		v.setUnread(p, false)
+		v.checkReady()
+		if dropped {
+			delete(v.pools, p.name)
+		}
+	}
+	if p.isStale {
+		v.markStale(p)
+	}
+	return nil
+}
+
+// loseSight handles a pool that can't be read although the agent answers, and
+// so may still take writes. Its other instances could be gone by now: reported
+// as not live, they no longer keep this daemon's own withheld.
+func (v *view) loseSight(p *pool, err error) {
+	if p.failingSince.IsZero() || errors.Is(err, errUnreachable) && !errors.Is(err, context.DeadlineExceeded) {
+		p.failingSince = time.Now()
+	}
+	if time.Since(p.failingSince) < lostAfter {
+		return
+	}
+	instances := slices.Clone(p.reported)
+	for i := range instances {
+		instances[i].Live = instances[i].Live && instances[i].Owned
+	}
+	v.report(p, instances)
+}
+
+// apply takes in a read that began in this tenure, at this clock. It gives the
+// instances to report, unless the tenure has ended since.
+func (v *view) apply(p *pool, seen []sighting, index, tenure, clock uint64) (instances []adapters.Instance, current bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if p.tenure != tenure {
+		return nil, false
+	}
+	members := make(map[guard.Key]*member, len(seen))
+	instances = make([]adapters.Instance, len(seen))
+	var owned, active, urgent bool
+	for i, s := range seen {
+		m := p.members[s.Key]
+		if m == nil {
+			m = &member{pool: p, key: s.Key}
+		}
+		var r role
+		if s.named {
+			r = v.role(s)
+		}
+		mode := adapters.Ignore
+		if r.owns {
+			mode = v.selector(p.name, s.Tags)
+		}
+		m.observe(s, r, mode, clock)
+		s.Owned = mode != adapters.Ignore
+		owned, active = owned || s.Owned, active || s.Owned || len(m.strays) > 0
+		urgent = urgent || s.Owned && s.Record != nil && (s.Record.Rank > guard.RankPrimary || s.Record.Routing == guard.Withhold)
+		members[s.Key], instances[i] = m, s.Instance
+	}
+	if !active || p.fence == 0 {
+		members, owned = nil, false
+	}
+	if active != p.active && (p.fence == 0 || !active) {
+		v.reclaim.raise()
+	}
+	v.setActive(p, active)
+	v.size += len(members) - len(p.members)
+	p.members, p.index, p.urgent = members, index, urgent
+	v.considerAll(p)
+	if !owned {
+		return nil, true
+	}
+	return instances, true
+}
+
+// report tells the observer of a pool that has changed. Only the pool's reader calls it.
+func (v *view) report(p *pool, instances []adapters.Instance) {
+	same := slices.EqualFunc(p.reported, instances, func(a, b adapters.Instance) bool {
+		return a.Key == b.Key && a.Host == b.Host && a.Port == b.Port && a.Live == b.Live && a.Owned == b.Owned &&
+			a.Record == b.Record && slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
+	})
+	if !same {
+		p.reported = instances
+		v.observer.Pool(adapters.Pool{Service: p.name, Instances: slices.Clone(instances)})
+	}
+}

@@ -1,0 +1,169 @@
+package consul
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/adapters"
+)
+
+// This file finds out which pools have changed. The first maxWatches each have
+// a blocking query. The rest are covered by small lists that name what changed,
+// and by sweeps that ask for one pool's index at a time.
+
+const (
+	maxWatches = 32
+	// The time between two pools of a sweep: always, for those with an instance
+	// held back, and after a registration that no list could pin down.
+	slowStep, urgentStep, quickStep = 100 * time.Millisecond, 25 * time.Millisecond, 10 * time.Millisecond
+	// The rests between sweeps.
+	slowRest, urgentRest = 5 * time.Second, time.Second
+)
+
+// watchPools is one of the maxWatches. It stays with a pool while that is
+// active, and never hangs up early: an old agent would count the connection
+// against its limit until the query had run out.
+func (v *view) watchPools(ctx context.Context) {
+	for v.watchable.wait(ctx) {
+		if p := v.adoptUnwatched(); p != nil {
+			v.client.watch(ctx, v.indexQuery(p), func(error) bool { return v.releaseIfIdle(p) })
+		}
+	}
+}
+
+func (v *view) adoptUnwatched() *pool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, p := range v.pools {
+		if p.active && !p.watched {
+			p.watched = true
+			v.unwatched--
+			v.watchable.raise()
+			return p
+		}
+	}
+	return nil
+}
+
+func (v *view) releaseIfIdle(p *pool) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if p.watched = p.active; !p.watched {
+		v.watchable.raise()
+	}
+	return !p.watched
+}
+
+// indexQuery marks a pool as stale if its index is not the one last read. A
+// fault does so too: the reader then meets it, and reports it.
+func (v *view) indexQuery(p *pool) query {
+	return func(q *api.QueryOptions) (*api.QueryMeta, error) {
+		meta, err := v.client.poolIndex(p.name, q)
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if err != nil || meta.LastIndex != p.index {
+			v.markStale(p)
+		}
+		return meta, err
+	}
+}
+
+// sweep asks once for the index of each matching pool that has no watch.
+func (v *view) sweep(ctx context.Context, step time.Duration, match func(*pool) bool) {
+	for _, p := range v.poolsWhere(func(p *pool) bool { return !p.watched && match(p) }) {
+		err := v.client.call(ctx, func(q *api.QueryOptions) error {
+			_, err := v.indexQuery(p)(q)
+			return err
+		})
+		if err != nil || !adapters.Sleep(ctx, step) {
+			return
+		}
+	}
+}
+
+func (v *view) sweepSlowly(ctx context.Context) {
+	for adapters.Sleep(ctx, slowRest) {
+		v.sweep(ctx, slowStep, func(*pool) bool { return true })
+	}
+}
+
+func (v *view) sweepUrgent(ctx context.Context) {
+	for adapters.Sleep(ctx, urgentRest) {
+		v.sweep(ctx, urgentStep, func(p *pool) bool { return p.urgent })
+	}
+}
+
+// crowded reports whether some active pool has no watch.
+func (v *view) crowded() bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.unwatched > 0
+}
+
+// watchChecks follows a list of checks while the view is crowded, and marks the
+// pools of those that come, go or change.
+func (v *view) watchChecks(ctx context.Context, path func() string, filter string) {
+	type subject struct{ service, node string }
+	var last map[subject]uint64
+	ask := func(q *api.QueryOptions) (*api.QueryMeta, error) {
+		var checks []struct{ Node, CheckID, ServiceName, Status, Notes, Name string }
+		q.Filter = filter
+		meta, err := v.client.Raw().Query(path(), &checks, q)
+		if err != nil {
+			return nil, err // the sweeps cover for it, and report it
+		}
+		now := map[subject]uint64{}
+		for _, c := range checks {
+			s := subject{service: c.ServiceName}
+			if s.service == "" {
+				s.node = c.Node
+			}
+			now[s] += digest(c.Node, c.CheckID, c.Status, c.Notes, c.Name)
+		}
+		changed := maps.Clone(now)
+		for s, sum := range last {
+			changed[s] -= sum
+		}
+		services, nodes := map[string]bool{}, map[string]bool{}
+		for s, difference := range changed {
+			if difference != 0 && s.node == "" {
+				services[s.service] = true
+			} else if difference != 0 {
+				nodes[s.node] = true
+			}
+		}
+		last = now
+		v.markAll(services, nodes)
+		return meta, nil
+	}
+	for adapters.Sleep(ctx, urgentRest) {
+		if v.crowded() {
+			v.client.watch(ctx, ask, func(error) bool { return !v.crowded() })
+		}
+	}
+}
+
+// markAll marks these services as stale, and those with an instance on these nodes.
+func (v *view) markAll(services, nodes map[string]bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for name := range services {
+		if p := v.pools[name]; p != nil && p.active {
+			v.markStale(p)
+		}
+	}
+	if len(nodes) == 0 {
+		return
+	}
+	for _, p := range v.pools {
+		for key := range p.members {
+			if nodes[key.Node] {
+				v.markStale(p)
+				break
+			}
+		}
+	}
+}

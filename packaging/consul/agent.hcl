@@ -1,0 +1,26 @@
+# ACL policy for `capsync run` and `capsync cleanup` with mode = "agent".
+#   consul acl policy create -name capsync-agent -rules @agent.hcl
+
+# To ask the local agent for its node's name. For a token of one node, use
+# agent "<node>" instead.
+agent_prefix "" {
+  policy = "read"
+}
+
+# To see the instances on every node, and those nodes' checks. Consul leaves an
+# instance out of a pool if its node can't be read.
+node_prefix "" {
+  policy = "read"
+}
+
+# To register and update checks: Consul has no narrower right for that. To limit
+# it, make this rule "read" and add service "<name>" { policy = "write" } for
+# each guarded service.
+service_prefix "" {
+  policy = "write"
+}
+
+# To obey `capsync override`.
+key_prefix "capsync/overrides/" {
+  policy = "read"
+}

@@ -35,7 +35,7 @@ test-interop: servers race-build ## Test behind nginx, Traefik and Express
 test-package: servers ## Build the packages, install them outside the checkout, and test them
 	@scripts/apt.sh git dpkg rpm
 	@scripts/tools.sh nfpm
-	$(TEST) -tags package ./e2e/ops/installed/
+	$(TEST) -tags package -run Package ./e2e/ops/
 
 lint: ## Run go vet and golangci-lint, on the tests too
 	@scripts/tools.sh golangci-lint

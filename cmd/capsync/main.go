@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -68,6 +69,10 @@ func execute(root *cobra.Command) int {
 		}
 		if err := cmd.ValidateFlagGroups(); err != nil {
 			return err
+		}
+		if flag := cmd.Flags().Lookup("config"); flag != nil && flag.Changed && flag.Value.String() == "" {
+			// An unset shell variable must not turn into the defaults.
+			return errors.New("--config is empty")
 		}
 		started = true
 		return nil

@@ -1,0 +1,126 @@
+//go:build package
+
+package ops
+
+import (
+	"debug/elf"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/capsync/capsync/internal/testbed"
+)
+
+func TestPackages(t *testing.T) {
+	dist := t.TempDir()
+	succeed(t, []string{"VERSION=v1.2.3-rc1", "ARCHES=amd64 arm64"}, "../../packaging/build.sh", dist)
+	name := func(arch string) string { return "capsync_1.2.3~rc1_linux_" + arch }
+	native := filepath.Join(dist, name(runtime.GOARCH))
+
+	t.Run("checksums", func(t *testing.T) {
+		if said := succeed(t, []string{"LC_ALL=C"}, "sh", "-c", `cd "$0" && sha256sum -c SHA256SUMS`, dist); strings.Count(said, ": OK") != 6 {
+			t.Errorf("want six files in:\n%s", said)
+		}
+	})
+
+	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
+		t.Run("the tarball's binary is static for "+arch, func(t *testing.T) {
+			dir := t.TempDir()
+			succeed(t, nil, "tar", "-xzf", filepath.Join(dist, name(arch)+".tar.gz"), "-C", dir)
+			binary := testbed.Must(elf.Open(filepath.Join(dir, name(arch), "capsync")))
+			defer binary.Close()
+			dynamic := slices.ContainsFunc(binary.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+			if binary.Machine != machine || dynamic {
+				t.Errorf("machine %v, dynamic %v", binary.Machine, dynamic)
+			}
+		})
+	}
+
+	contents := []string{
+		packagedBinary, packagedConfig, "/etc/default/capsync",
+		"/usr/lib/systemd/system/capsync.service", "/usr/lib/systemd/system/capsync-cleanup.service", "/usr/lib/sysusers.d/capsync.conf",
+		"/usr/share/man/man1/capsync.1.gz", "/usr/share/man/man1/capsync-cleanup.1.gz",
+		"/bash-completion/completions/capsync", "/_capsync", "/capsync.fish",
+		"/usr/share/capsync/config.hcl.example", "/usr/share/capsync/prometheus/alerts.yml", "/usr/share/doc/capsync/docs/operations.md",
+	}
+	t.Run("rpm", func(t *testing.T) {
+		query := []string{"rpm", "--dbpath", t.TempDir(), "--query", "--package", native + ".rpm"}
+		wantText(t, succeed(t, nil, append(query, "--queryformat", "[%{FILENAMES} %{FILEFLAGS:fflags}\n]")...), append(contents, packagedConfig+" cn")...)
+		wantText(t, succeed(t, nil, append(query, "--scripts")...), "try-restart", "capsync cleanup")
+	})
+	t.Run("deb", func(t *testing.T) {
+		wantText(t, succeed(t, nil, "dpkg-deb", "--contents", native+".deb"), contents...)
+		testInstallUpgradeRemove(t, native+".deb")
+	})
+}
+
+// testInstallUpgradeRemove has dpkg run the package's scripts in a folder of
+// its own. The programs with which they would change the machine only take notes.
+func testInstallUpgradeRemove(t *testing.T, deb string) {
+	root, stubs := t.TempDir(), t.TempDir()
+	notes := filepath.Join(stubs, "notes")
+	for _, program := range []string{"systemctl", "systemd-run", "systemd-sysusers", "useradd", "chgrp"} {
+		writeFile(t, filepath.Join(stubs, program), "#!/bin/sh\necho "+program+` "$@" >>'`+notes+"'\n", 0o755)
+	}
+	writeFile(t, filepath.Join(stubs, "getent"), "#!/bin/sh\nexit 2\n", 0o755)
+	writeFile(t, root+"/var/lib/dpkg/status", "", 0o644)
+	dpkg := func(args ...string) (calls string) {
+		writeFile(t, notes, "", 0o644)
+		succeed(t, []string{"PATH=" + stubs + ":" + os.Getenv("PATH")}, append([]string{
+			"dpkg", "--root", root, "--log", root + "/dpkg.log", "--force-script-chrootless,not-root,bad-path",
+		}, args...)...)
+		return string(testbed.Must(os.ReadFile(notes)))
+	}
+
+	wantText(t, dpkg("--install", deb), "systemd-sysusers capsync.conf", "chgrp capsync "+root+"/etc/capsync")
+	binary, config := root+packagedBinary, root+packagedConfig
+	wantText(t, succeed(t, nil, binary, "version"), "capsync 1.2.3~rc1")
+	wantGuarding(t, binary, "run", "--config", config)
+
+	const edited = `service "mine" {}`
+	writeFile(t, config, edited, 0o644)
+	writeFile(t, root+"/var/lib/capsync/started.hcl", edited, 0o600)
+	calls := dpkg("--install", deb)
+	wantText(t, calls, "systemctl try-restart capsync.service")
+	if strings.Contains(calls, "stop") || strings.Contains(calls, "cleanup") {
+		t.Errorf("an upgrade handed routing back:\n%s", calls)
+	}
+	wantText(t, string(testbed.Must(os.ReadFile(config))), edited)
+
+	wantText(t, dpkg("--remove", "capsync"), "systemctl stop capsync.service", "capsync cleanup --config")
+	wantText(t, string(testbed.Must(os.ReadFile(config))), edited)
+	if _, err := os.Stat(root + "/var/lib/capsync"); err == nil {
+		t.Error("the copy of the config outlived the package")
+	}
+}
+
+// The working tree becomes a tagged git repository, which stands in for the module's own URL.
+func TestPackageByGoInstallFromGit(t *testing.T) {
+	const module = "github.com/capsync/capsync"
+	repo, gopath := filepath.Join(t.TempDir(), "capsync.git"), t.TempDir()
+	gitEnv := []string{"GIT_CONFIG_GLOBAL=" + os.DevNull, "GIT_CONFIG_NOSYSTEM=1", "GIT_ALLOW_PROTOCOL=file"}
+	succeed(t, gitEnv, "git", "init", "--quiet", "--bare", repo)
+	for _, args := range [][]string{{"add", "--all"}, {"commit", "--quiet", "--message", "Snapshot"}, {"tag", "v0.0.1"}} {
+		succeed(t, gitEnv, append([]string{
+			"git", "-C", testbed.Must(testbed.Root()), "--git-dir", repo, "--work-tree", ".", "-c", "user.name=test", "-c", "user.email=test@example.invalid",
+		}, args...)...)
+	}
+
+	// The other modules come from this machine's cache, into which the made-up release must not get.
+	succeed(t, nil, "go", "mod", "graph")
+	succeed(t, nil, "go", "list", "-deps", module+"/cmd/capsync")
+	cache := strings.TrimSpace(succeed(t, nil, "go", "env", "GOMODCACHE"))
+	compiler := filepath.Join(strings.TrimSpace(succeed(t, nil, "go", "env", "GOROOT")), "bin", "go")
+	succeed(t, append(gitEnv,
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repo+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module,
+		"GOPROXY=file://"+cache+"/cache/download", "GONOPROXY="+module, "GOSUMDB=off", "GOTOOLCHAIN=local",
+		"GOMODCACHE="+gopath+"/mod", "GOBIN="+gopath+"/bin", "GOFLAGS=-modcacherw -trimpath", "CGO_ENABLED=0",
+	), compiler, "install", module+"/cmd/capsync@v0.0.1")
+
+	binary := gopath + "/bin/capsync"
+	wantText(t, succeed(t, nil, binary, "version"), "capsync v0.0.1")
+	wantGuarding(t, binary, "run")
+}

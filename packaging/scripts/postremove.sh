@@ -1,0 +1,10 @@
+#!/bin/sh
+# Runs after a removal, which dpkg calls "remove" or "purge" and rpm 0, and during an upgrade.
+set -e
+
+case $1 in
+remove | purge | 0)
+	rm -rf "${DPKG_ROOT:-}/var/lib/capsync"
+	systemctl daemon-reload 2>/dev/null || true
+	;;
+esac

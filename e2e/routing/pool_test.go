@@ -1,0 +1,174 @@
+package routing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/capsync/capsync/e2e/routing/report"
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/load"
+)
+
+const (
+	// roomyLimit is so large that probes hardly move the headroom.
+	roomyLimit = 1_000_000
+	// A hovering headroom is on either side of the default threshold.
+	hoverLow, hoverHigh = 9, 12
+)
+
+func hoveringPool() []member {
+	return []member{
+		{id: "hovering", Config: limited.Config{Limit: roomyLimit}, spent: roomyLimit * (100 - hoverHigh) / 100},
+		{id: "steady", Config: limited.Config{Limit: roomyLimit}},
+	}
+}
+
+// headroomIs is a check of what capsync last read from an instance.
+func (r *rig) headroomIs(id string, pct float64) func() error {
+	return func() error {
+		in, err := r.daemon.Instance(id)
+		if err == nil && (in.HeadroomPct == nil || *in.HeadroomPct != pct) {
+			err = fmt.Errorf("%s: %s", id, in.Directive)
+		}
+		return err
+	}
+}
+
+func (r *rig) setHeadroom(t *testing.T, id string, pct float64) {
+	t.Helper()
+	r.servers[id].SetHeadroom(pct)
+	testbed.Eventually(t, fmt.Sprintf("capsync reads %v%%", pct), r.headroomIs(id, pct))
+}
+
+func TestHoveringHeadroomChangesRoutingOnce(t *testing.T) {
+	t.Parallel()
+	// Without a hold, only the recovery margin can keep routing still.
+	r := guarded(t, "hold = \"0s\"\n"+strings.Replace(freeProbe, "1s", "2s", 1), hoveringPool()...)
+	start := time.Now()
+	for range 3 {
+		r.setHeadroom(t, "hovering", hoverLow)
+		r.setHeadroom(t, "hovering", hoverHigh)
+	}
+	testbed.Eventually(t, "it is out of DNS", r.serves("steady"))
+	if changes := r.changesSince(t, start); len(changes) != 1 || changes[0].To != guard.Withhold {
+		t.Errorf("routing changed as %+v, want one change to withhold", changes)
+	}
+}
+
+func TestOnlyAStandbyWithRoomIsBroughtIn(t *testing.T) {
+	t.Parallel()
+	r := guarded(t, premiumStandby+freeProbe,
+		member{id: "primary"},
+		member{id: "backup-a", tier: guard.TierPremium, spent: 950},
+		member{id: "backup-b", tier: guard.TierPremium, Config: limited.Config{Limit: roomyLimit}})
+	testbed.Eventually(t, "the standbys are idle", r.serves("primary"))
+
+	r.setHeadroom(t, "primary", 2)
+	testbed.Eventually(t, "the standby with room takes over", r.serves("backup-b"))
+
+	r.setHeadroom(t, "backup-b", 3)
+	testbed.Eventually(t, "the short primary is preferred to standbys near their limit", r.serves("primary"))
+
+	r.servers["backup-b"].Refill()
+	r.setHeadroom(t, "primary", 100)
+	testbed.Eventually(t, "the primary is verified again", r.hasVerdict("primary", guard.CapacityVerified))
+	testbed.Eventually(t, "the standbys are idle again", r.serves("primary"))
+}
+
+// hasVerdict is a check that an instance has a verdict, and has decided what to do about it.
+func (r *rig) hasVerdict(id string, want guard.Verdict) func() error {
+	return func() error {
+		in, err := r.daemon.Instance(id)
+		if err == nil && (in.Verdict != want || in.Leaving) {
+			err = fmt.Errorf("%s on %s: %s, leaving %t", id, in.Node, in.Directive, in.Leaving)
+		}
+		return err
+	}
+}
+
+func TestThreeAgentsRunningShortTogetherNeverEmptyDNS(t *testing.T) {
+	t.Parallel()
+	const rounds, id = 10, "same-id"
+	var rigs []*rig
+	var addrs []string
+	for _, agent := range consulbed.StartCluster(t, 1, 2, consulbed.Options{}) {
+		r := &rig{setup: report.Capsync, agent: agent}
+		r.populate(t, "hold = \"0s\"\n"+strings.Replace(freeProbe, "1s", "500ms", 1), member{id: id})
+		rigs, addrs = append(rigs, r), append(addrs, r.addrs()...)
+	}
+	awaitAll := func(want guard.Verdict) {
+		for _, r := range rigs {
+			testbed.Eventually(t, "each daemon has decided", r.hasVerdict(id, want))
+		}
+	}
+	awaitRecovery := func() {
+		awaitAll(guard.CapacityVerified)
+		testbed.Eventually(t, "all are in DNS", rigs[0].agent.Serves(service, addrs...))
+	}
+	awaitRecovery()
+
+	ctx, stop := context.WithCancel(t.Context())
+	var watchers sync.WaitGroup
+	var answers, empty atomic.Int64
+	for _, r := range rigs {
+		watchers.Go(func() {
+			for load.SleepUntil(ctx, time.Now().Add(2*time.Millisecond)) {
+				if found, err := r.resolve(ctx); err == nil {
+					answers.Add(1)
+					if len(found) == 0 {
+						empty.Add(1)
+					}
+				}
+			}
+		})
+	}
+	defer watchers.Wait()
+	defer stop()
+
+	for range rounds {
+		runShortTogether(rigs, id)
+		awaitAll(guard.InsufficientHeadroom)
+		testbed.Eventually(t, "one stays, as the last resort", func() error {
+			found, err := rigs[0].resolve(ctx)
+			if len(found) != 1 {
+				err = errors.Join(err, fmt.Errorf("DNS has %v", found))
+			}
+			return err
+		})
+		for _, r := range rigs {
+			r.servers[id].Refill()
+		}
+		awaitRecovery()
+	}
+	if empty.Load() > 0 || answers.Load() < rounds {
+		t.Errorf("%d of %d DNS answers were empty", empty.Load(), answers.Load())
+	}
+}
+
+// runShortTogether drains an instance of each rig, and holds the probes' answers
+// back so that the daemons learn of it at the same moment.
+func runShortTogether(rigs []*rig, id string) {
+	together, release := context.WithTimeout(context.Background(), time.Second)
+	defer release()
+	var waiting atomic.Int64
+	for _, r := range rigs {
+		server := r.servers[id]
+		server.SetHeadroom(2)
+		server.OnProbe(func(int) {
+			if waiting.Add(1) == int64(len(rigs)) {
+				release()
+			}
+			<-together.Done()
+		})
+	}
+	<-together.Done()
+}

@@ -1,0 +1,232 @@
+package routing
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/e2e/routing/report"
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/limited"
+)
+
+const service = "api"
+
+// Parts of a service block.
+const (
+	// spendingProbe costs one request, as Consul's check on the same path does.
+	spendingProbe = `probe "headers" {
+		path     = "` + limited.ProbePath + `"
+		interval = "1s"
+	}`
+	// freeProbe leaves the headroom exactly where a test put it.
+	freeProbe = `probe "headers" {
+		path          = "` + limited.QuotaPath + `"
+		interval      = "1s"
+		max_quota_pct = 100
+	}`
+	premiumStandby = `tier "premium" { standby = true }` + "\n"
+)
+
+// member describes one instance of a pool.
+type member struct {
+	id, tier string
+	limited.Config
+	// spent is how much of its limit others have already used.
+	spent int
+}
+
+// rig is one pool, registered with a Consul agent and routed by one set-up.
+type rig struct {
+	setup   report.Setup
+	agent   *consulbed.Agent
+	servers map[string]*limited.Server
+	// daemon is nil unless the set-up is capsync.
+	daemon *capsyncbed.Daemon
+}
+
+func newRig(t testing.TB, setup report.Setup) *rig {
+	var opts consulbed.Options
+	if setup == report.ConsulsBest {
+		opts.Config = "dns_config { only_passing = true }"
+	}
+	return &rig{setup: setup, agent: consulbed.Start(t, opts)}
+}
+
+// guarded starts a pool under capsync, and waits until every instance has a verdict.
+func guarded(t testing.TB, settings string, pool ...member) *rig {
+	r := newRig(t, report.Capsync)
+	r.populate(t, settings, pool...)
+	r.awaitReady(t)
+	return r
+}
+
+// populate starts and registers the instances, and capsync if the set-up has it.
+func (r *rig) populate(t testing.TB, settings string, pool ...member) {
+	t.Helper()
+	r.servers = map[string]*limited.Server{}
+	for _, m := range pool {
+		server := limited.Start(t, m.Config)
+		server.Spend(m.spent)
+		r.servers[m.id] = server
+		entry := consulbed.Service{Name: service, ID: m.id, Addr: server.Addr()}
+		if m.tier != "" {
+			entry.Meta = map[string]string{"capsync-tier": m.tier}
+		}
+		registration := entry.Registration()
+		// Only benchmarks pay for a real liveness check, which a stalled machine could fail.
+		if _, timed := t.(*testing.B); timed {
+			registration.Check = httpCheck(server.URL(limited.HealthPath))
+		}
+		if r.setup == report.ConsulsBest {
+			registration.Checks = api.AgentServiceChecks{httpCheck(server.URL(limited.ProbePath))}
+		}
+		if err := r.agent.Client.Agent().ServiceRegister(registration); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if r.setup == report.Capsync {
+		r.daemon = capsyncbed.Start(t, fmt.Sprintf("consul { address = %q }\nservice %q {\n%s\n}\n", r.agent.Addr, service, settings))
+	}
+}
+
+func httpCheck(url string) *api.AgentServiceCheck {
+	return &api.AgentServiceCheck{HTTP: url, Interval: "1s", Status: api.HealthPassing}
+}
+
+// awaitReady waits until every instance is in the catalog and, under capsync, has been probed.
+func (r *rig) awaitReady(t testing.TB) {
+	t.Helper()
+	testbed.Eventually(t, "the pool is ready", func() error {
+		if r.daemon == nil {
+			return r.agent.Serves(service, r.addrs()...)()
+		}
+		checks, err := r.agent.Checks(service)
+		if err != nil {
+			return err
+		}
+		for id := range r.servers {
+			in, err := r.daemon.Instance(id)
+			if err != nil {
+				return err
+			}
+			check := checks[in.Key().String()]
+			if check == nil || in.Signature == guard.LivenessPing || check.Notes != string(in.Verdict) {
+				return fmt.Errorf("%s has no published reading", id)
+			}
+		}
+		return nil
+	})
+}
+
+func (r *rig) addrs() (addrs []string) {
+	for _, server := range r.servers {
+		addrs = append(addrs, server.Addr())
+	}
+	return addrs
+}
+
+// resolve is a load.Resolver that asks Consul DNS each time.
+func (r *rig) resolve(context.Context) ([]string, error) { return r.agent.LookupSRV(service) }
+
+// serves is a check that DNS has exactly these instances.
+func (r *rig) serves(ids ...string) func() error {
+	var addrs []string
+	for _, id := range ids {
+		addrs = append(addrs, r.servers[id].Addr())
+	}
+	return r.agent.Serves(service, addrs...)
+}
+
+// counts sums what the instances have answered.
+func (r *rig) counts() (sum limited.Counts) {
+	for _, server := range r.servers {
+		c := server.Counts()
+		sum.Served += c.Served
+		sum.Refused += c.Refused
+		sum.Probes += c.Probes
+		sum.ProbesServed += c.ProbesServed
+	}
+	return sum
+}
+
+// reached is how many client requests these instances have had.
+func (r *rig) reached(ids ...string) (n int) {
+	for _, id := range ids {
+		c := r.servers[id].Counts()
+		n += c.Served + c.Refused
+	}
+	return n
+}
+
+// changesSince gives capsync's changes of routing after a moment.
+func (r *rig) changesSince(t testing.TB, moment time.Time) (changes []daemon.Change) {
+	t.Helper()
+	status, err := r.daemon.Status()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, change := range status.Changes {
+		if change.At.After(moment) {
+			changes = append(changes, change)
+		}
+	}
+	return changes
+}
+
+// call sends a request to capsync's API, and gives the status and the body of the answer.
+func (r *rig) call(method, path string, body []byte) (int, []byte, error) {
+	req := testbed.Must(http.NewRequest(method, "http://"+r.daemon.Addr+path, bytes.NewReader(body)))
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := (&http.Client{Timeout: testbed.Patience}).Do(req)
+	if err != nil {
+		return 0, nil, err
+	}
+	defer resp.Body.Close()
+	body, err = io.ReadAll(resp.Body)
+	return resp.StatusCode, body, err
+}
+
+// route asks where a task can go. Any goroutine may call it.
+func (r *rig) route(t testing.TB, task guard.Task) (answer daemon.RouteAnswer) {
+	t.Helper()
+	request := daemon.RouteRequest{Service: service, Task: task, Reserve: daemon.MaxReserve.String()}
+	status, body, err := r.call(http.MethodPost, "/v1/route", testbed.Must(json.Marshal(request)))
+	if err != nil || status != http.StatusOK || json.Unmarshal(body, &answer) != nil {
+		t.Errorf("route: status %d, body %s, error %v", status, body, err)
+	}
+	return answer
+}
+
+func requests(n float64) guard.Amounts { return guard.Amounts{guard.UnitRequests: n} }
+
+// buildRouteClient builds examples/route-client.
+func buildRouteClient(t testing.TB) string {
+	t.Helper()
+	bin := filepath.Join(t.TempDir(), "route-client")
+	if out, err := exec.Command("go", "build", "-o", bin, "../../examples/route-client").CombinedOutput(); err != nil {
+		t.Fatalf("build the example client: %v\n%s", err, out)
+	}
+	return bin
+}
+
+// runRouteClient has the example client send a batch, and gives what it printed.
+func (r *rig) runRouteClient(t testing.TB, bin string, batch int) (string, error) {
+	ctx, cancel := context.WithTimeout(t.Context(), 2*testbed.Patience)
+	defer cancel()
+	out, err := exec.CommandContext(ctx, bin, "-capsync", "http://"+r.daemon.Addr, "-service", service, "-requests", fmt.Sprint(batch)).CombinedOutput()
+	return string(out), err
+}

@@ -25,6 +25,8 @@ type assessment struct {
 	// short is true from when the headroom is below the threshold until it has
 	// been above for the hold.
 	short, exhausted bool
+	// refilled is true when an exhausted quota has had time to get something back.
+	refilled bool
 	// untilShort is how long after the reading the headroom meets the threshold.
 	untilShort time.Duration
 	// wake is when the assessment changes even with no new reading.
@@ -56,30 +58,37 @@ func (t *tracker) assess(p *Policy, tier string, inherit inheritance, now time.T
 	if t.fresh(now) {
 		t.forecast(&a, p, inherit, now)
 		a.wake = t.expires
+		// Only a new reading clears an instance. Else the return of peers, which
+		// lowers the threshold, could swing a pool back and forth between probes.
+		if a.threshold < t.failed.threshold {
+			a.threshold, a.estimate = t.failed.threshold, t.failed.estimate
+		}
 	}
 	switch {
 	case a.below():
 		a.exhausted, t.recoveredAt = t.exhausted(), time.Time{}
-		if t.shortAt.IsZero() {
-			t.shortAt = now
+		t.short, t.failed.threshold, t.failed.estimate = true, a.threshold, a.estimate
+		// A quota that refills while its instance rests is capacity that an overloaded pool needs.
+		if at := t.evidence.At.Add(p.Interval); a.exhausted && t.refilling() {
+			if a.refilled = !now.Before(at); !a.refilled {
+				a.wake = earliest(a.wake, at)
+			}
 		}
-	case t.shortAt.IsZero():
+	case !t.short:
 	case !a.known && (t.evidence.State != "" || !t.answered):
-		t.shortAt, t.recoveredAt = time.Time{}, time.Time{} // being short rested on evidence that is gone
-	case t.probedAt.After(t.shortAt):
-		// Only a new reading starts the hold. Else the return of peers, which
-		// lowers the threshold, could swing a pool back and forth between probes.
+		t.short, t.recoveredAt = false, time.Time{} // being short rested on evidence that is gone
+	default:
 		if t.recoveredAt.IsZero() {
 			t.recoveredAt = now
 		}
 		if back := t.recoveredAt.Add(p.Hold); now.Before(back) {
 			a.wake = earliest(a.wake, back)
 		} else {
-			t.shortAt, t.recoveredAt = time.Time{}, time.Time{}
+			t.short, t.recoveredAt = false, time.Time{}
 			return t.assess(p, tier, inherit, now) // without the margin
 		}
 	}
-	if a.short = !t.shortAt.IsZero(); a.short {
+	if a.short = t.short; a.short {
 		a.untilShort = never
 	}
 	return a
@@ -97,14 +106,14 @@ func (t *tracker) forecast(a *assessment, p *Policy, inherit inheritance, now ti
 		a.headroom = t.evidence.Quotas[Binding(t.evidence.Quotas)].HeadroomPct()
 	}
 	reserve, base := a.threshold, a.threshold
-	if !t.shortAt.IsZero() {
+	if t.short {
 		base += p.RecoverMarginPct
 	}
 	a.threshold = 0
 	if t.evidence.State == Throttled {
 		a.threshold = max(min(base, highestPct), leastThreshold)
 	}
-	interval, _ := t.pace(p)
+	interval := t.pace(p).interval
 	horizon := interval + p.ClientLag
 	for _, q := range t.evidence.Quotas {
 		tr := t.trend(q.Name)

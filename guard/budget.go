@@ -16,6 +16,15 @@ const (
 	highestPct = 99
 )
 
+// pace is the spacing of an instance's probes.
+type pace struct {
+	// interval is the steady time between them.
+	interval time.Duration
+	// gap is the least time from the last to the next, and advance the least
+	// if the one after that waits the longer for it.
+	gap, advance time.Duration
+}
+
 // ProbeCostPct is the share of a quota that probes at an interval would spend.
 // It is judged from one reading, so a reset stands in for a window that is not
 // stated, which can only understate it. ok is false for a quota that probes
@@ -67,19 +76,23 @@ func (t *trend) budget(p *Policy) (perS, early float64) {
 
 // charge books a probe, elapsed after the one before.
 func (t *trend) charge(elapsed time.Duration, p *Policy) {
-	if perS, _ := t.budget(p); math.IsInf(perS, 1) {
-		t.owed = 1
-	} else {
-		t.owed = max(0, t.owed-max(elapsed.Seconds(), 0)*perS) + 1
+	perS, early := t.budget(p)
+	// What was owed is paid off at the rate that held when it was booked.
+	left := 0.0
+	if !math.IsInf(t.paysPerS, 1) {
+		left = max(0, t.owed-max(elapsed.Seconds(), 0)*t.paysPerS)
 	}
+	t.owed, t.paysPerS = min(left, early+1)+1, perS
 }
 
-// pace is the steady time between probes, and the least time before the next.
-func (t *trend) pace(p *Policy) (steady, wait time.Duration) {
+// pace is how the budget spaces probes.
+func (t *trend) pace(p *Policy) pace {
 	perS, early := t.budget(p)
-	steady = seconds(1 / perS).Round(time.Millisecond)
-	// Probes booked under a looser budget are not held against a tighter one.
-	return steady, min(steady, seconds(max(0, t.owed-early)/perS))
+	return pace{
+		interval: seconds(1 / perS).Round(time.Millisecond),
+		gap:      seconds(max(0, t.owed-early) / perS),
+		advance:  seconds(max(0, t.owed-early-1) / perS),
+	}
 }
 
 // capPct is the highest that a threshold may go for this quota: just under

@@ -51,7 +51,7 @@ func (p *Pool) Decide(now time.Time) []Change {
 	var better, counted int
 	for i, m := range order {
 		// Standbys with room are ordered among themselves. Other equals are not.
-		if i > 0 && (m.rank != order[i-1].rank || m.rank == RankStandby) {
+		if i > 0 && (m.standing() != order[i-1].standing() || m.rank == RankStandby) {
 			better = counted
 		}
 		if m.deciding() {

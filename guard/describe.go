@@ -19,7 +19,7 @@ func (p *Pool) Record(k Key, now time.Time) (Record, bool) {
 
 func (p *Pool) record(m *member, now time.Time) Record {
 	s, a := m.published, m.assessment
-	if !m.deciding() {
+	if !m.announced || !m.deciding() {
 		// It awaits its first reading, routed as the registry had it.
 		a = assessment{threshold: m.Policy.minHeadroom(m.tierName())}
 		s.routing, s.reason, s.rank = cmp.Or(s.routing, Advertise), ReasonNotProbed, m.rank

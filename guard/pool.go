@@ -100,7 +100,7 @@ func (m *member) sync(in Instance, now time.Time) {
 	}
 	if r := in.Record; r != nil {
 		m.published = stanceOf(r)
-		m.adopt(r, now)
+		m.adopt(r)
 		if r.Routing == Withhold {
 			m.outSeq = r.Seq
 		}
@@ -129,7 +129,7 @@ func (p *Pool) Observe(k Key, r Reading) {
 		return
 	}
 	// One failed probe does not bring back an instance that was short.
-	if !m.waitUntil.IsZero() && (r.State != Unknown || r.Answered || m.shortAt.IsZero()) {
+	if !m.waitUntil.IsZero() && (r.State != Unknown || r.Answered || !m.short) {
 		m.waitUntil, p.dirty = time.Time{}, true
 	}
 	if p.dirty = p.dirty || p.hasStandby || tier != m.tierName(); p.hasStandby || !m.waitUntil.IsZero() {

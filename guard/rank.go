@@ -19,7 +19,7 @@ func (m *member) reassess(inherit inheritance, now time.Time) {
 		m.rank = RankShortStandby
 	case m.standby():
 		m.rank = RankStandby
-	case short && m.assessment.exhausted:
+	case short && m.assessment.exhausted && !m.assessment.refilled:
 		m.rank = RankThrottled
 	case short:
 		m.rank = RankShort
@@ -52,10 +52,10 @@ func (p *Pool) ranked(now time.Time) []*member {
 	}
 	var standbys []*member
 	for _, m := range p.members {
-		if m.getsTraffic() {
-			m.expose(true, among)
-		} else {
-			m.expose(false, among+1) // as it would be, were it to return
+		if m.Owned && m.getsTraffic() {
+			m.expose(true, among, m.Policy.ClientLag, now)
+		} else if m.Owned {
+			m.expose(false, among+1, m.Policy.ClientLag, now)
 		}
 		switch {
 		case !m.deciding():
@@ -81,9 +81,26 @@ func (p *Pool) ranked(now time.Time) []*member {
 		if a.rank == RankStandby && b.rank == RankStandby {
 			return cmp.Compare(a.cost(), b.cost())
 		}
-		return cmp.Compare(cmp.Or(a.rank, RankShortStandby+1), cmp.Or(b.rank, RankShortStandby+1))
+		return a.standing() - b.standing()
 	})
 	return order
+}
+
+// standing is the member's place in the order, lowest first. It follows the
+// rank, but a short primary that is only waiting out its hold comes before the
+// others: the pool should call on it before those that really lack headroom.
+func (m *member) standing() int {
+	verdict := m.assessment.verdict()
+	if !m.deciding() && m.Record != nil {
+		verdict = m.Record.Verdict
+	}
+	switch {
+	case m.rank == 0:
+		return 2 * int(RankShortStandby+1)
+	case m.rank == RankShort && verdict == CapacityVerified:
+		return 2*int(m.rank) - 1
+	}
+	return 2 * int(m.rank)
 }
 
 // inheritance is one standby's share of the traffic of the primaries that are short or down.

@@ -5,16 +5,10 @@ import (
 	"time"
 )
 
-const (
-	// freshFor is how many probe intervals evidence lasts.
-	freshFor = 3
-	// pastReset keeps a probe from arriving just before the reset that it is meant to see.
-	pastReset = 20 * time.Millisecond
-	// freeGap is the least time between probes that spend nothing.
-	freeGap = 100 * time.Millisecond
-)
+// freshFor is how many probe intervals evidence lasts.
+const freshFor = 3
 
-// tracker holds the evidence about one instance and paces its probes.
+// tracker holds the evidence about one instance.
 type tracker struct {
 	// evidence is the last measured or throttled reading, good until expires.
 	evidence Reading
@@ -32,20 +26,19 @@ type tracker struct {
 	// a premium standby does not turn primary when its probe fails.
 	tier string
 
-	// inRotation and among are as of now, and since covers the time since the last evidence.
-	inRotation bool
-	among      int
-	since      exposure
+	rotation
 
-	// shortAt is when it became short, zero while it is not. recoveredAt is
-	// when it last began to have enough again.
-	shortAt, recoveredAt time.Time
+	// short lasts until the hold is over, which runs from recoveredAt.
+	short       bool
+	recoveredAt time.Time
+	// failed is the highest bar that the evidence has failed to clear.
+	failed struct{ threshold, estimate float64 }
 }
 
 // adopt takes over from a record that an earlier daemon published.
-func (t *tracker) adopt(r *Record, now time.Time) {
+func (t *tracker) adopt(r *Record) {
 	if r.Rank >= RankShort || r.Rank == 0 && r.Routing == Withhold && r.Reason == "" {
-		t.shortAt = now.Add(-time.Nanosecond)
+		t.short = true
 	}
 	if r.Receipt != "" {
 		t.tier = r.Tier
@@ -66,16 +59,6 @@ func (t *tracker) trend(name string) *trend {
 	return nil
 }
 
-// expose notes whether the instance gets traffic, and how many share it.
-func (t *tracker) expose(inRotation bool, among int) {
-	t.inRotation, t.among = inRotation, among
-	t.since.served = t.since.served || inRotation
-	t.since.rested = t.since.rested || !inRotation
-	if inRotation && (t.since.among == 0 || among < t.since.among) {
-		t.since.among = among
-	}
-}
-
 func (t *tracker) observe(r Reading, p *Policy) {
 	if err := r.Validate(); err != nil {
 		r = Reading{State: Unknown, At: r.At, Answered: r.Answered, Reason: ReasonInvalidReading, Detail: err.Error()}
@@ -92,7 +75,7 @@ func (t *tracker) observe(r Reading, p *Policy) {
 		t.trends[i].charge(elapsed, p)
 	}
 	if r.State != Unknown {
-		interval, _ := t.pace(p)
+		interval := t.pace(p).interval
 		t.expires = r.At.Add(freshFor * interval)
 		if rest := t.restUntil(p); !rest.IsZero() {
 			t.expires = latest(t.expires, rest.Add(interval))
@@ -101,23 +84,23 @@ func (t *tracker) observe(r Reading, p *Policy) {
 }
 
 func (t *tracker) learn(r Reading, p *Policy) {
-	interval, _ := t.pace(p)
+	interval := t.pace(p).interval
 	t.trends = slices.DeleteFunc(t.trends, func(tr trend) bool {
 		named := slices.ContainsFunc(r.Quotas, func(q Quota) bool { return q.Name == tr.last.Name })
 		return !named && (r.State == Measured || len(t.trends)+len(r.Quotas) > MaxQuotas)
 	})
-	keptOut := !t.shortAt.IsZero() && t.recoveredAt.IsZero()
+	keptOut := t.short && t.recoveredAt.IsZero()
 	for _, q := range r.Quotas {
 		if t.trend(q.Name) == nil {
 			t.trends = append(t.trends, trend{last: Quota{Name: q.Name}})
 		}
 		t.trend(q.Name).observe(q, r.At, t.since, interval, keptOut)
 	}
-	t.evidence, t.since = r, exposure{}
+	t.evidence, t.failed.threshold = r, 0
 	if r.Receipt != "" {
 		t.tier = r.Tier
 	}
-	t.expose(t.inRotation, t.among)
+	t.restart(r.At)
 }
 
 // fresh reports whether there is evidence that still counts.
@@ -130,6 +113,19 @@ func (t *tracker) exhausted() bool {
 	return t.evidence.State == Throttled || slices.ContainsFunc(t.evidence.Quotas, func(q Quota) bool { return q.Remaining == 0 })
 }
 
+// refilling reports whether every quota that is used up comes back bit by bit, ahead of its reset.
+func (t *tracker) refilling() bool {
+	found := false
+	for _, q := range t.evidence.Quotas {
+		if q.Remaining == 0 {
+			if found = true; !t.trend(q.Name).continuous() {
+				return false
+			}
+		}
+	}
+	return found
+}
+
 // resetAt is when the evidence says that there is room again, zero if it doesn't say.
 func (t *tracker) resetAt() time.Time {
 	reset := t.evidence.Reset()
@@ -140,68 +136,6 @@ func (t *tracker) resetAt() time.Time {
 		return t.trend(t.evidence.Quotas[Binding(t.evidence.Quotas)].Name).resetAt
 	}
 	return t.evidence.At.Add(seconds(*reset))
-}
-
-// restUntil is when an exhausted instance is next worth a probe, zero if it is not resting.
-func (t *tracker) restUntil(p *Policy) time.Time {
-	reset := t.resetAt()
-	if !t.exhausted() || !reset.After(t.probedAt) {
-		return time.Time{}
-	}
-	return earliest(reset.Add(pastReset), t.evidence.At.Add(p.MaxCooldown))
-}
-
-// pace is the steady time between probes, and the least time from the last to the next.
-func (t *tracker) pace(p *Policy) (interval, gap time.Duration) {
-	interval, gap = p.Interval, p.Interval/soonest
-	if p.MaxQuotaPct >= 100 {
-		gap = min(gap, freeGap)
-	}
-	for i := range t.trends {
-		steady, wait := t.trends[i].pace(p)
-		interval, gap = max(interval, steady), max(gap, wait)
-	}
-	return interval, gap
-}
-
-// Schedule says when an instance may and should be probed.
-type Schedule struct {
-	// Next is when the next probe is due, and Earliest the soonest that the
-	// budget allows one. Both are zero before the first probe.
-	Next, Earliest time.Time
-	// Interval is the steady time between probes. It is Stretched when the
-	// budget made it longer than the policy's.
-	Interval  time.Duration
-	Stretched bool
-	// SpendsQuota is true when a probe counts against a request quota.
-	SpendsQuota bool
-	// Outdated is when the last reading stops being good enough to place a task on.
-	Outdated time.Time
-}
-
-// schedule paces the probes, given how long the instance has until it is short.
-func (t *tracker) schedule(p *Policy, untilShort time.Duration) Schedule {
-	interval, gap := t.pace(p)
-	s := Schedule{Interval: interval, Stretched: interval > p.Interval}
-	if t.probedAt.IsZero() {
-		return s
-	}
-	s.SpendsQuota = slices.ContainsFunc(t.trends, func(tr trend) bool { return tr.spentByProbes(p) })
-	s.Earliest = t.probedAt.Add(gap)
-	s.Next = t.probedAt.Add(min(interval, max(untilShort, interval/soonest)))
-	s.Outdated = t.probedAt.Add(interval)
-	if reset := t.resetAt(); reset.After(t.probedAt) {
-		s.Outdated = earliest(s.Outdated, reset)
-		if !t.shortAt.IsZero() && t.recoveredAt.IsZero() {
-			s.Next = earliest(s.Next, latest(reset.Add(pastReset), t.probedAt.Add(interval/soonest)))
-		}
-	}
-	if rest := t.restUntil(p); rest.After(t.probedAt) {
-		s.Earliest = latest(s.Earliest, rest)
-		s.Next, s.Outdated = rest, rest.Add(-pastReset)
-	}
-	s.Next = latest(s.Next, s.Earliest)
-	return s
 }
 
 // earliest treats the zero time as never.

@@ -17,14 +17,6 @@ const (
 	refilledPct = 5
 )
 
-// exposure is how much traffic an instance could get between two readings.
-type exposure struct {
-	// served and rested say whether it was in rotation, and out of it, at any time.
-	served, rested bool
-	// among is the fewest instances that it shared the traffic with, itself included.
-	among int
-}
-
 // trend is what successive readings have shown about one quota.
 type trend struct {
 	last    Quota
@@ -51,8 +43,8 @@ type trend struct {
 	lowPct float64
 	rests  int
 
-	// owed is how many probes the budget has yet to pay off.
-	owed float64
+	// owed is how many probes the budget has yet to pay off, and paysPerS how fast it does.
+	owed, paysPerS float64
 }
 
 // observe learns from the next reading of the quota. keptOut says that the
@@ -67,6 +59,9 @@ func (t *trend) observe(q Quota, at time.Time, e exposure, interval time.Duratio
 	t.noteReset(q, at)
 	t.last, t.at = q, at
 }
+
+// continuous reports whether the quota refills all the time, and not at its reset.
+func (t *trend) continuous() bool { return t.bucket || t.gradual }
 
 // mayHaveReset reports whether the last stated reset can have passed by at.
 func (t *trend) mayHaveReset(at time.Time) bool {
@@ -91,11 +86,15 @@ func (t *trend) learnShape(q Quota, at time.Time) {
 		return
 	}
 	if t.mayHaveReset(at) {
-		if at.After(t.resetAt) && t.last.HeadroomPct() < 75 {
+		// Only a reading soon after a reset shows what the reset did.
+		late := at.Sub(t.resetAt)
+		passed := late > 0 || *q.ResetS > *t.last.ResetS+rounding.Seconds()
+		if passed && late.Seconds() < t.longest/4 && t.last.HeadroomPct() < 75 {
 			t.gradual = !t.restored(q)
 		}
 		return
 	}
+	t.gradual = t.gradual || drop < -1 && !t.restored(q)
 	used, growth := q.Limit-q.Remaining, *q.ResetS-*t.last.ResetS
 	if drop <= 0 || used <= 0 {
 		return
@@ -133,13 +132,15 @@ func (t *trend) learnRates(q Quota, at time.Time, e exposure, interval time.Dura
 	sample := (t.last.Remaining - q.Remaining) / max(elapsed, interval/soonest).Seconds()
 	weight := 1 - math.Exp(-elapsed.Seconds()/(memory*interval.Seconds()))
 	// Across a reset, the difference says nothing about the rate.
-	jumped := t.restored(q) && t.resetAt.IsZero() || t.mayHaveReset(at) && !t.gradual && !t.bucket
+	jumped := t.restored(q) && t.resetAt.IsZero() || t.mayHaveReset(at) && !t.continuous()
 
 	if !e.served {
 		t.rest(q, sample, weight, jumped, keptOut)
 		return
 	}
-	t.lowPct, t.rests = q.HeadroomPct(), 0
+	if t.lowPct, t.rests = min(t.lowPct, q.HeadroomPct()), 0; !e.rested {
+		t.lowPct = q.HeadroomPct()
+	}
 	// Such samples understate the traffic, so they can only raise the estimate.
 	partial := jumped || e.rested || q.Remaining < 1
 	switch expected := t.burnAmong(e.among); {
@@ -197,7 +198,7 @@ func (t *trend) burnAmong(n int) float64 {
 // estimatePct is the share of the quota that burn takes within the horizon,
 // counting nothing past a reset that restores it.
 func (t *trend) estimatePct(burn float64, horizon time.Duration) float64 {
-	if !t.resetAt.IsZero() && !t.bucket && !t.gradual {
+	if !t.resetAt.IsZero() && !t.continuous() {
 		horizon = min(horizon, t.resetAt.Sub(t.at))
 	}
 	if pct := 100 * (burn / t.last.Limit) * horizon.Seconds(); pct > 0 {

@@ -1,0 +1,218 @@
+package guard_test
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"os"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/capsync/capsync/guard"
+)
+
+func TestMain(m *testing.M) {
+	// The same cases on every run, unless the command line asks for others.
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "400", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+	os.Exit(m.Run())
+}
+
+// world is a pool under random policy, readings, health and time.
+type world struct {
+	policy guard.Policy
+	pool   *guard.Pool
+	view   []guard.Instance
+	now    time.Time
+	// evidence is the last measured or throttled reading of each instance.
+	evidence map[guard.Key]guard.Reading
+}
+
+func drawWorld(t *rapid.T) *world {
+	w := &world{policy: guard.DefaultPolicy(), pool: guard.NewPool("api"), now: epoch, evidence: map[guard.Key]guard.Reading{}}
+	serving := rapid.SampledFrom([]guard.Routing{guard.Advertise, guard.Warn})
+	p := &w.policy
+	p.MinHeadroomPct = rapid.SampledFrom([]float64{0, 10, 50, 100}).Draw(t, "min")
+	p.RecoverMarginPct = rapid.SampledFrom([]float64{0, 5, 100}).Draw(t, "margin")
+	p.Hold = rapid.SampledFrom([]time.Duration{0, 2 * time.Second}).Draw(t, "hold")
+	p.ClientLag = rapid.SampledFrom([]time.Duration{0, 5 * time.Second}).Draw(t, "lag")
+	p.MaxQuotaPct = rapid.SampledFrom([]float64{5, 100}).Draw(t, "budget")
+	p.MinAvailable.Count = rapid.IntRange(0, 3).Draw(t, "min_available")
+	p.OnUnknown, p.WhenExhausted = serving.Draw(t, "on_unknown"), serving.Draw(t, "when_exhausted")
+	p.Tiers[guard.TierPremium] = guard.Tier{Cost: 2, Standby: rapid.Bool().Draw(t, "standby")}
+	for i := range rapid.IntRange(1, 5).Draw(t, "instances") {
+		w.view = append(w.view, guard.Instance{
+			Key: guard.Key{ID: fmt.Sprint(i)}, Live: true, Owned: true, Policy: p,
+			Tier: rapid.SampledFrom([]string{guard.TierFree, "", guard.TierPremium}).Draw(t, "tier"),
+		})
+	}
+	w.pool.Sync(w.view, w.now)
+	return w
+}
+
+func drawReading(t *rapid.T, at time.Time) guard.Reading {
+	maybeSeconds := rapid.Ptr(rapid.SampledFrom([]float64{0, 0.5, 3, 60, 3e8}), true)
+	r := guard.Reading{
+		State: rapid.SampledFrom([]guard.State{guard.Measured, guard.Measured, guard.Measured, guard.Throttled, guard.Unknown}).Draw(t, "state"),
+		At:    at, Answered: rapid.Bool().Draw(t, "answered"), ResetS: maybeSeconds.Draw(t, "retry"),
+	}
+	for _, unit := range []string{guard.UnitRequests, guard.UnitTokens} {
+		if r.State == guard.Unknown || rapid.IntRange(0, 4).Draw(t, "omit") == 4 {
+			continue
+		}
+		limit := rapid.SampledFrom([]float64{100, 100, 100, 1, 1e-9, 1e308}).Draw(t, "limit")
+		r.Quotas = append(r.Quotas, guard.Quota{
+			Name: unit, Unit: unit, Limit: limit, Remaining: limit * rapid.SampledFrom([]float64{0, 0.02, 0.12, 0.5, 0.9, 1, 1.5}).Draw(t, "left"),
+			ResetS: maybeSeconds.Draw(t, "reset"), WindowS: maybeSeconds.Draw(t, "window"),
+		})
+	}
+	return r
+}
+
+// actions changes the world in every way, and calls check after each change has settled.
+func (w *world) actions(check func(t *rapid.T, changes []guard.Change)) map[string]func(*rapid.T) {
+	pick := func(t *rapid.T) *guard.Instance { return &w.view[rapid.IntRange(0, len(w.view)-1).Draw(t, "instance")] }
+	read := func(t *rapid.T) {
+		key, r := pick(t).Key, drawReading(t, w.now)
+		if r.State != guard.Unknown && r.Validate() == nil {
+			w.evidence[key] = r
+		}
+		w.pool.Observe(key, r)
+	}
+	return map[string]func(*rapid.T){
+		"read": read, "read again": read,
+		"wait": func(t *rapid.T) {
+			w.now = w.now.Add(rapid.SampledFrom([]time.Duration{time.Millisecond, time.Second, 5 * time.Second, time.Hour}).Draw(t, "wait"))
+		},
+		"health": func(t *rapid.T) {
+			in := pick(t)
+			in.Live = !in.Live
+			w.pool.Sync(w.view, w.now)
+		},
+		"": func(t *rapid.T) { check(t, settle(w.pool, w.view, w.now)) },
+	}
+}
+
+func TestVerifiedMeansVerified(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		t.Repeat(w.actions(func(t *rapid.T, _ []guard.Change) {
+			for _, in := range w.view {
+				r, _ := w.pool.Record(in.Key, w.now)
+				if in.Record != nil && in.Record.Verdict != r.Verdict {
+					t.Fatalf("the registry says %s, the evidence %s", in.Record.Verdict, r.Verdict)
+				}
+				e, ok := w.evidence[in.Key]
+				if r.Verdict == guard.CapacityVerified && (!ok || !in.Live || e.State != guard.Measured ||
+					*e.HeadroomPct() < min(99, w.policy.MinHeadroomPct) || *e.HeadroomPct() > 0 && w.now.Sub(e.At) > 3*24*time.Hour ||
+					w.policy.MaxQuotaPct == 100 && w.policy.MinHeadroomPct > 0 && w.now.Sub(e.At) >= 3*w.policy.Interval) {
+					t.Fatalf("verified at %v on %+v", w.now, e)
+				}
+			}
+		}))
+	})
+}
+
+func TestEveryManifestCanBeRecomputedFromItsRecord(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		t.Repeat(drawWorld(t).actions(func(t *rapid.T, changes []guard.Change) {
+			for _, c := range changes {
+				r, err := guard.ParseRecord(must(json.Marshal(c.Record)))
+				if err != nil {
+					t.Fatal(err)
+				}
+				again, err := guard.Evaluate(guard.Resource{
+					ID: r.ResourceID, HealthCheckPassed: r.Reason != guard.ReasonUnhealthy,
+					CapacityAwareCheck: r.Signature == guard.CapacityProbe, HeadroomPct: r.HeadroomPct,
+				}, guard.Policy{MinHeadroomPct: r.ThresholdPct})
+				if err != nil || again != r.Manifest {
+					t.Fatalf("recomputed %+v, %v from %+v", again, err, r)
+				}
+			}
+		}))
+	})
+}
+
+func TestAServiceWithALiveInstanceIsNeverEmpty(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		t.Repeat(w.actions(func(t *rapid.T, _ []guard.Change) {
+			live, serving := false, false
+			for _, in := range w.view {
+				withheld := in.Record != nil && in.Record.Routing == guard.Withhold
+				live, serving = live || in.Live, serving || in.Live && !withheld
+				if !in.Live && !withheld {
+					t.Fatalf("%s is down and not withheld", in.Key)
+				}
+			}
+			if live && !serving {
+				t.Fatal("every live instance is withheld")
+			}
+		}))
+	})
+}
+
+func TestNoRecordWithoutAChange(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		last := map[guard.Key]guard.Record{}
+		t.Repeat(w.actions(func(t *rapid.T, changes []guard.Change) {
+			for _, c := range changes {
+				was, r := last[c.Record.Key()], c.Record
+				if r.Seq != was.Seq+1 || was.Verdict == r.Verdict && was.Rank == r.Rank && was.Routing == r.Routing && was.Reason == r.Reason {
+					t.Fatalf("%+v follows %+v", r, was)
+				}
+				last[r.Key()] = r
+			}
+			w.pool.Sync(w.view, w.now)
+			if again := w.pool.Decide(w.now); len(again) > 0 {
+				t.Fatalf("the same view again gives %+v", again)
+			}
+		}))
+	})
+}
+
+func TestGrantsFitAndAddUp(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := drawWorld(t)
+		t.Repeat(w.actions(func(t *rapid.T, _ []guard.Change) {
+			task := guard.Task{
+				Need: guard.Amounts{
+					guard.UnitRequests: float64(rapid.IntRange(1, 300).Draw(t, "requests")),
+					guard.UnitTokens:   float64(rapid.IntRange(0, 300).Draw(t, "tokens")),
+				},
+				MaxTier: rapid.SampledFrom([]string{"", guard.TierFree, guard.TierStandard}).Draw(t, "max_tier"),
+				Split:   rapid.Bool().Draw(t, "split"),
+			}
+			reserved := guard.Amounts{guard.UnitRequests: float64(rapid.IntRange(0, 20).Draw(t, "reserved"))}
+			placed := w.pool.Place(task, func(guard.Key) guard.Amounts { return reserved }, w.now)
+			must(json.Marshal(placed))
+			sum := guard.Amounts{}
+			for _, g := range placed.Grants {
+				if task.MaxTier != "" && w.policy.Tiers[g.Tier].Cost > w.policy.Tiers[task.MaxTier].Cost {
+					t.Fatalf("%+v exceeds max_tier %s", g, task.MaxTier)
+				}
+				for _, q := range w.evidence[guard.Key{ID: g.ResourceID}].Quotas {
+					n := g.Amount[q.Unit]
+					if sum[q.Unit] += n; n > 0 && n+reserved[q.Unit] > q.Remaining-q.Limit*(w.policy.MinHeadroomPct/100) {
+						t.Fatalf("%+v does not fit %+v", g, q)
+					}
+				}
+			}
+			for unit, n := range task.Need {
+				if sum[unit]+placed.Unplaced[unit] != n {
+					t.Fatalf("%+v does not add up to %+v", placed, task)
+				}
+			}
+			done := placed.Directive.Action == guard.ActionProceed || placed.Directive.Action == guard.ActionUseBackup
+			if done != (len(placed.Unplaced) == 0) || !task.Split && len(placed.Grants) > 0 && !done {
+				t.Fatalf("%+v answers %+v", placed, task)
+			}
+		}))
+	})
+}

@@ -1,0 +1,266 @@
+package guard_test
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/capsync/capsync/guard"
+)
+
+// The simulation drives a Pool against models of the three kinds of limiter,
+// on a virtual clock. The benchmarks in e2e/routing do the same on real ones.
+
+const (
+	window = 10 * time.Second
+	step   = 5 * time.Millisecond
+)
+
+type limiter struct {
+	kind                 string
+	limit                float64
+	phase                time.Duration
+	index                int64
+	used, before, tokens float64
+	at                   time.Duration
+	probes               []time.Duration
+}
+
+// take spends one request if there is one, and answers as the limiter's headers would.
+func (l *limiter) take(now time.Duration) (ok bool, remaining, reset float64) {
+	if l.kind == "bucket" {
+		rate := l.limit / window.Seconds()
+		l.tokens, l.at = min(l.limit, l.tokens+rate*(now-l.at).Seconds()), now
+		if ok = l.tokens >= 1; ok {
+			l.tokens--
+		}
+		return ok, math.Floor(l.tokens), math.Ceil((l.limit - l.tokens) / rate)
+	}
+	if index := int64((now + l.phase) / window); index != l.index {
+		l.index, l.before, l.used = index, l.used, 0
+	}
+	left := window - (now+l.phase)%window
+	carried := 0.0
+	if l.kind == "sliding" {
+		carried = math.Round(l.before * left.Seconds() / window.Seconds())
+	}
+	if ok = l.used+carried < l.limit; ok {
+		l.used++
+	}
+	return ok, max(0, l.limit-l.used-carried), math.Ceil(left.Seconds())
+}
+
+func (l *limiter) probe(now time.Duration) guard.Reading {
+	l.probes = append(l.probes, now)
+	ok, remaining, reset := l.take(now)
+	r := guard.Reading{State: guard.Measured, At: epoch.Add(now), Answered: ok, Quotas: []guard.Quota{
+		{Name: "requests", Unit: guard.UnitRequests, Limit: l.limit, Remaining: remaining, ResetS: &reset},
+	}}
+	if !ok {
+		r.State, r.ResetS = guard.Throttled, &reset
+		if l.kind == "bucket" {
+			r.ResetS = new(1.0)
+		}
+	}
+	return r
+}
+
+type simulation struct {
+	kind      string
+	limits    []float64
+	staggered bool
+	rate      func(at time.Duration) float64
+	cache     time.Duration
+	interval  time.Duration
+	seed      uint64
+}
+
+type outcome struct {
+	sent, failed, probes, changes int
+	limiters                      []*limiter
+}
+
+func (o outcome) failedPct() float64 { return 100 * float64(o.failed) / float64(o.sent) }
+
+func (s simulation) run(guarded bool) outcome {
+	rng := rand.New(rand.NewPCG(s.seed, 1))
+	policy := guard.DefaultPolicy()
+	policy.Interval, policy.ClientLag = time.Second, s.cache
+	if s.interval > 0 {
+		policy.Interval = s.interval
+	}
+	var o outcome
+	var view []guard.Instance
+	var firstProbe []time.Duration
+	phase := time.Duration(rng.Int64N(int64(window)))
+	for i, limit := range s.limits {
+		if s.staggered {
+			phase = time.Duration(rng.Int64N(int64(window)))
+		}
+		o.limiters = append(o.limiters, &limiter{kind: s.kind, limit: limit, tokens: limit, phase: phase})
+		view = append(view, guard.Instance{Key: guard.Key{ID: fmt.Sprint(i)}, Live: true, Owned: true, Policy: &policy})
+		firstProbe = append(firstProbe, time.Duration(rng.Int64N(int64(policy.Interval))))
+	}
+	pool := guard.NewPool("api")
+	pool.Sync(view, epoch)
+
+	var answer []int
+	var answerAt time.Duration
+	var owed float64
+	for at := time.Duration(0); at < 62*time.Second; at += step {
+		now := epoch.Add(at)
+		for i, in := range view {
+			if guarded && at >= firstProbe[i] && !pool.Schedule(in.Key).Next.After(now) {
+				pool.Observe(in.Key, o.limiters[i].probe(at))
+				o.probes++
+			}
+		}
+		for _, c := range settle(pool, view, now) {
+			if c.From != "" && c.From != c.Record.Routing {
+				o.changes++
+			}
+		}
+		if answer == nil || at-answerAt >= s.cache {
+			answer, answerAt = answer[:0], at
+			for i, in := range view {
+				if !guarded || in.Record == nil || in.Record.Routing != guard.Withhold {
+					answer = append(answer, i)
+				}
+			}
+		}
+		if at < 2*time.Second {
+			continue
+		}
+		for owed += s.rate(at-2*time.Second) * step.Seconds(); owed >= 1; owed-- {
+			o.sent++
+			if ok, _, _ := o.limiters[answer[rng.IntN(len(answer))]].take(at); !ok {
+				o.failed++
+			}
+		}
+	}
+	return o
+}
+
+func steady(perS float64) func(time.Duration) float64 {
+	return func(time.Duration) float64 { return perS }
+}
+
+// rampAndBurst climbs from 30 to 160 a second, and doubles for one second in seven.
+func rampAndBurst(at time.Duration) float64 {
+	rate := 30 + 130*at.Seconds()/60
+	if at%(7*time.Second) >= 6*time.Second {
+		rate *= 2
+	}
+	return rate
+}
+
+func eachLimiter(t *testing.T, f func(t *testing.T, kind string)) {
+	for _, kind := range []string{"fixed", "sliding", "bucket"} {
+		t.Run(kind, func(t *testing.T) { t.Parallel(); f(t, kind) })
+	}
+}
+
+// total sums runs of s over several seeds.
+func total(s simulation, guarded bool) (sum outcome) {
+	for s.seed = range uint64(8) {
+		o := s.run(guarded)
+		sum.sent, sum.failed = sum.sent+o.sent, sum.failed+o.failed
+		sum.probes, sum.changes = sum.probes+o.probes, sum.changes+o.changes
+	}
+	return sum
+}
+
+func uneven() []float64 { return []float64{1600, 200, 200} }
+
+func TestInstancesLeaveBeforeTheyRefuse(t *testing.T) {
+	eachLimiter(t, func(t *testing.T, kind string) {
+		for _, c := range []struct {
+			name string
+			sim  simulation
+			most float64
+		}{
+			{"steady", simulation{rate: steady(150)}, 0.3},
+			{"steady, windows out of step", simulation{rate: steady(150), staggered: true}, 0.3},
+			{"ramp and bursts", simulation{rate: rampAndBurst}, 1},
+			{"caching client", simulation{rate: steady(150), cache: 2 * time.Second}, 0.3},
+		} {
+			c.sim.kind, c.sim.limits = kind, uneven()
+			if kind == "sliding" && c.sim.cache > 0 {
+				c.most = 2 // the big instance is itself near its limit, and a sliding window gives it no fresh start
+			}
+			with, without := total(c.sim, true), total(c.sim, false)
+			t.Logf("%s: %.2f%% failed, %.1f%% unguarded, %d probes, %d changes", c.name, with.failedPct(), without.failedPct(), with.probes, with.changes)
+			if with.failedPct() > c.most || without.failedPct() < 10 {
+				t.Errorf("%s: want at most %v%% failed, and at least 10%% unguarded", c.name, c.most)
+			}
+		}
+	})
+}
+
+func TestLightLoadChangesNoRouting(t *testing.T) {
+	eachLimiter(t, func(t *testing.T, kind string) {
+		if o := total(simulation{kind: kind, limits: uneven(), rate: steady(40)}, true); o.changes > 0 || o.failed > 0 {
+			t.Errorf("%d changes of routing and %d failures, want none", o.changes, o.failed)
+		}
+	})
+}
+
+func TestOverloadServesNoLessThanWithoutAGuard(t *testing.T) {
+	equal := make([]float64, 40)
+	for i := range equal {
+		equal[i] = 200
+	}
+	eachLimiter(t, func(t *testing.T, kind string) {
+		for name, s := range map[string]simulation{
+			"uneven":             {limits: uneven(), rate: steady(260)},
+			"equal":              {limits: equal, rate: steady(1040)},
+			"equal, out of step": {limits: equal, rate: steady(1040), staggered: true},
+		} {
+			s.kind, s.seed = kind, 1
+			with, without := s.run(true), s.run(false)
+			served, floor := with.sent-with.failed, without.sent-without.failed-with.probes
+			if kind == "sliding" {
+				floor -= floor / 100 // it takes a window to tell a sliding one from a fixed one
+			}
+			t.Logf("%s: served %d, floor %d, %d changes", name, served, floor, with.changes)
+			if served < floor {
+				t.Errorf("%s: served %d, want at least %d", name, served, floor)
+			}
+		}
+	})
+}
+
+func TestProbesKeepToTheBudgetInEveryWindow(t *testing.T) {
+	eachLimiter(t, func(t *testing.T, kind string) {
+		for _, interval := range []time.Duration{50 * time.Millisecond, 300 * time.Millisecond, time.Second} {
+			o := simulation{kind: kind, limits: uneven(), rate: steady(150), interval: interval, seed: 1}.run(true)
+			for _, l := range o.limiters {
+				if kind == "bucket" && l.limit == 1600 {
+					continue // it stays full, which hides its window, and probes take only refill that would be lost
+				}
+				most, allowed := 0, l.limit*0.05
+				for i, from := range l.probes {
+					n := 0
+					for _, at := range l.probes[i:] {
+						if at < from+window {
+							n++
+						}
+					}
+					// The first window is spent learning how long a window is.
+					if from > window+2*time.Second {
+						most = max(most, n)
+					}
+				}
+				// A bucket's window is worked out from resets in whole seconds, so it is a tenth short.
+				if kind == "bucket" {
+					allowed *= 1.15
+				}
+				if float64(most) > allowed+1 || most == 0 {
+					t.Errorf("every %v, limit %v: %d probes in one window, want 1 to %v", interval, l.limit, most, allowed)
+				}
+			}
+		}
+	})
+}

@@ -14,7 +14,16 @@ trap 'rm -rf "$work"' EXIT
 conda() {
 	command -v micromamba >/dev/null &&
 		micromamba create --quiet --yes --prefix "$tools/conda/$1" --override-channels --channel conda-forge "$2" >&2 &&
+		[ -x "$tools/conda/$1/bin/$1" ] &&
 		ln -sf "../conda/$1/bin/$1" "$tools/bin/$1"
+}
+
+# debian PROGRAM PACKAGE unpacks the package and does not install it, which would start its service.
+debian() {
+	command -v apt-get >/dev/null &&
+		(cd "$work" && { apt-get download -qq "$2" || { apt-get update -qq && apt-get download -qq "$2"; }; }) >&2 &&
+		dpkg-deb --extract "$work/$2"_*.deb "$work/deb" &&
+		install -m 755 "$work/deb/usr/bin/$1" "$tools/bin/$1"
 }
 
 # release PROGRAM BASE_URL ARCHIVE CHECKSUM_FILE
@@ -60,8 +69,8 @@ for program in "$@"; do
 			release traefik "https://github.com/traefik/traefik/releases/download/$v" "traefik_${v}_${os}_$arch.tar.gz" "traefik_${v}_checksums.txt"
 		;;
 	promtool)
-		v=2.34.0
-		conda promtool prometheus ||
+		v=2.42.0
+		debian promtool prometheus ||
 			release promtool "https://github.com/prometheus/prometheus/releases/download/v$v" "prometheus-$v.$os-$arch.tar.gz" sha256sums.txt
 		;;
 	golangci-lint)

@@ -47,6 +47,7 @@ func showsTheWholeStatus(t *testing.T, b browser) {
 	p.shows(".pool", "2 of 3 serving", "1.6k of 2k requests", "stretched to 12s", "no rate-limit headers; observed only", "set by an override")
 	p.shows("#changes", "n1/api-2", "advertise → withhold", "headroom below the threshold")
 	p.shows("#overrides", "withhold llm-1 of llm")
+	p.shows("#observed", "1 of 4 instances")
 	p.shows("#problems", "etcd is not ready: permission denied")
 	p.shows("#registries", "a (this daemon) owns api, llm", "b owns search")
 	p.is(`performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin))`, "true")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/daemon"
@@ -130,23 +131,35 @@ func (g *gauges) collectPool(out gaugeSink, pool []daemon.Instance, now time.Tim
 }
 
 func (g *gauges) collectInstance(out gaugeSink, in *daemon.Instance, now time.Time) {
-	labels := []string{label(in.Registry), label(in.Service), label(in.Node), label(in.ResourceID)}
-	out.set(g.info, 1, append(labels, string(in.Verdict), string(in.Routing), string(in.Reason))...)
-	out.set(g.threshold, in.ThresholdPct/100, labels...)
+	names := []string{label(in.Registry), label(in.Service), label(in.Node), label(in.ResourceID)}
+	out.set(g.info, 1, append(names, string(in.Verdict), string(in.Routing), string(in.Reason))...)
+	labels := prometheus.MakeLabelPairs(g.threshold, names)
+	out <- &gauge{g.threshold, labels, in.ThresholdPct / 100}
 	if in.HeadroomPct != nil {
-		out.set(g.headroom, *in.HeadroomPct/100, labels...)
+		out <- &gauge{g.headroom, labels, *in.HeadroomPct / 100}
 	}
 	if !in.ObservedAt.IsZero() {
-		out.set(g.age, now.Sub(in.ObservedAt).Seconds(), labels...)
+		out <- &gauge{g.age, labels, now.Sub(in.ObservedAt).Seconds()}
 	}
 }
 
 type gaugeSink chan<- prometheus.Metric
 
 func (s gaugeSink) set(desc *prometheus.Desc, value float64, labels ...string) {
-	metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...)
-	if err != nil {
-		metric = prometheus.NewInvalidMetric(desc, err)
-	}
-	s <- metric
+	s <- &gauge{desc, prometheus.MakeLabelPairs(desc, labels), value}
+}
+
+// gauge is a prometheus.Metric that can share its labels with others. Labels
+// are most of the memory that a scrape of a large fleet takes.
+type gauge struct {
+	desc   *prometheus.Desc
+	labels []*dto.LabelPair
+	value  float64
+}
+
+func (g *gauge) Desc() *prometheus.Desc { return g.desc }
+
+func (g *gauge) Write(m *dto.Metric) error {
+	m.Label, m.Gauge = g.labels, &dto.Gauge{Value: &g.value}
+	return nil
 }

@@ -106,7 +106,7 @@ func TestTLS(t *testing.T) {
 
 func TestATakenAddressIsNamed(t *testing.T) {
 	s := apitest.Start(t, api.Config{}, nil)
-	_, err := api.Listen(api.Config{Listen: s.Addr}, &s.Daemon, s.Metrics, hclog.NewNullLogger())
+	_, err := api.Listen(api.Config{Listen: s.Addr}, &s.Daemon, api.NewMetrics(true), hclog.NewNullLogger())
 	if err == nil || !strings.Contains(err.Error(), s.Addr) || !strings.Contains(err.Error(), "another capsync") {
 		t.Errorf("got %v", err)
 	}

@@ -115,15 +115,14 @@ func (m *Metrics) Reloaded(ok bool) {
 	m.reloadOK.Set(oneIf(ok))
 }
 
-// handler serves the counters together with the gauges of d.
+// handler adds the gauges of d, and serves everything. It can be called once.
 func (m *Metrics) handler(d Daemon, version string, log hclog.Logger) http.Handler {
-	live := prometheus.NewRegistry()
-	live.MustRegister(newGauges(d, m.perInstance))
-	promauto.With(live).NewGauge(prometheus.GaugeOpts{
+	m.registry.MustRegister(newGauges(d, m.perInstance))
+	promauto.With(m.registry).NewGauge(prometheus.GaugeOpts{
 		Name: "capsync_build_info", Help: "Always 1: the labels name the build.",
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
 	}).Set(1)
-	return promhttp.HandlerFor(prometheus.Gatherers{m.registry, live}, promhttp.HandlerOpts{
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
 		ErrorHandling:       promhttp.ContinueOnError,
 		ErrorLog:            log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 		MaxRequestsInFlight: maxListings,

@@ -61,7 +61,8 @@ type Server struct {
 	http     *http.Server
 }
 
-// Listen binds the address. Requests wait until Serve is called.
+// Listen binds the address. Requests wait until Serve is called. A Metrics
+// belongs to one Server.
 func Listen(cfg Config, d Daemon, m *Metrics, log hclog.Logger) (*Server, error) {
 	addr, err := net.ResolveTCPAddr("tcp", cfg.Listen)
 	if err != nil {

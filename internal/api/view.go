@@ -38,6 +38,7 @@ type view struct {
 	// NextRows is what to ask for to see more, 0 if there is no more to be had.
 	NextRows   int            `json:"next_rows"`
 	Services   int            `json:"services"`
+	Observed   int            `json:"observed"`
 	Pools      []poolView     `json:"pools,omitempty"`
 	Changes    []changeView   `json:"changes,omitempty"`
 	Overrides  []string       `json:"overrides,omitempty"`
@@ -122,6 +123,9 @@ func (v *view) addPools(instances []daemon.Instance, q viewQuery, words []string
 		m := match{pool: pool}
 		for i := range pool {
 			in := &pool[i]
+			if in.Observe {
+				v.Observed++
+			}
 			if (!q.attention || concern(in) > 0) && hasAll(words, in.Service, in.Key().String(), in.Address, in.Tier,
 				string(in.Routing), string(in.Verdict), string(in.Reason), in.Reason.Text()) {
 				m.matched, m.concern = append(m.matched, in), max(m.concern, concern(in))

@@ -104,7 +104,6 @@ function askForToken(refused) {
   sessionStorage.removeItem(tokenKey);
   setText(find("#login-hint"), refused ? "That token was refused." : "It is kept in this tab until you close it.");
   find("#live").hidden = find("#fault").hidden = true;
-  find("#problems").replaceChildren();
   find("#login").hidden = false;
   showLink("warn", "Locked");
   token.focus();

@@ -13,7 +13,7 @@
 /** @typedef {{name: string, ready: boolean, problem: string, owners?: string[]}} Registry */
 /**
  * @typedef {{version: string, all: Tally, matched: number, shown: number, next_rows: number, services: number,
- *   pools?: Pool[], changes?: Change[], overrides?: string[], registries?: Registry[]}} View
+ *   observed: number, pools?: Pool[], changes?: Change[], overrides?: string[], registries?: Registry[]}} View
  */
 
 /** @type {Routing[]} */
@@ -69,6 +69,8 @@ export function render(view) {
   setText(find("#version"), view.version);
   setText(find("#services"), `in ${counted(view.services, "service")}`);
   for (const [key, n] of Object.entries(all)) setText(find(`#totals .n-${key}`), number(n));
+  setText(find("#observed"), `Only observing ${number(view.observed)} of ${counted(all.total, "instance")}: their routing is what capsync would publish.`);
+  find("#observed").hidden = view.observed === 0;
 
   repeat(find("#pools"), "#pool", view.pools ?? [], drawPool);
   setText(find("#shown"), describeShown(view));

@@ -1,0 +1,59 @@
+//go:build screenshot
+
+package page_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/load"
+)
+
+// TestScreenshot retakes docs/status-page.png, of the real daemon under clients that follow Consul's DNS:
+//
+//	go test -count=1 -tags screenshot -run Screenshot ./e2e/page
+func TestScreenshot(t *testing.T) {
+	const window, loadFor = 12 * time.Second, 34 * time.Second
+	agent := consulbed.Start(t, consulbed.Options{})
+	b := startBrowser(t)
+	testbed.Must(capsyncbed.Binary()) // so that no build runs inside the windows
+	origin := time.Now()
+	register(t, agent, "api-1", "standard", limited.Config{Limit: 1600, Window: window, Origin: origin})
+	register(t, agent, "api-2", "standard", limited.Config{Limit: 800, Window: window, Origin: origin.Add(-window / 4)})
+	register(t, agent, "api-3", "standard", limited.Config{Limit: 200, Window: window, Origin: origin})
+	register(t, agent, "llm-east", "standard", limited.Config{Limit: 2400, Window: time.Minute})
+	register(t, agent, "llm-west", "standard", limited.Config{Limit: 660, Window: time.Minute})
+	register(t, agent, "llm-spare", "premium", limited.Config{Limit: 2000, Window: time.Minute})
+	register(t, agent, "search-1", "standard", limited.Config{NoFigures: true})
+	d := capsyncbed.StartReady(t, fmt.Sprintf(`
+		consul { address = %q }
+		service "*" {
+			tag = "capsync"
+			tier "premium" { standby = true }
+			probe "headers" {
+				interval      = "1s"
+				max_quota_pct = 10
+			}
+		}`, agent.Addr))
+	p := b.open(t, "http://"+d.Addr)
+	p.prefer("dark")
+	p.resize(1360, 920)
+
+	var clients sync.WaitGroup
+	for service, perS := range map[string]float64{"api": 100, "llm": 46} {
+		client := load.Client{Shape: load.Steady(perS), Duration: time.Until(origin.Add(loadFor)), Seed: 1,
+			Resolve: func(context.Context) ([]string, error) { return agent.LookupSRV(service) }}
+		clients.Go(func() { t.Logf("%s: %+v", service, client.Run(t.Context(), time.Now())) })
+	}
+	clients.Wait()
+	p.shows(".row[data-routing=withhold]", "llm-west")
+	p.check(os.WriteFile("../../docs/status-page.png", testbed.Must(p.page.Screenshot(false, nil)), 0o644))
+}

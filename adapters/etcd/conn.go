@@ -115,16 +115,11 @@ func (c *conn) get(ctx context.Context) (*clientv3.Client, error) {
 	// The client outlives ctx, which only bounds logging in.
 	life, end := context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, end)()
-	reconnect := backoff.DefaultConfig
-	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, time.Second
 	client, err := clientv3.New(clientv3.Config{
 		Endpoints: c.urls, Username: c.config.Username, Password: c.config.Password, TLS: tlsConfig,
 		Context: life, Logger: zap.NewNop(),
 		DialTimeout: callTimeout, DialKeepAliveTime: pingAfter, DialKeepAliveTimeout: callTimeout,
-		DialOptions: []grpc.DialOption{
-			grpc.WithChainUnaryInterceptor(c.intercept), grpc.WithStatsHandler(&c.drops),
-			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout}),
-		},
+		DialOptions: c.dialOptions(),
 	})
 	if err == nil && ctx.Err() != nil {
 		_ = client.Close() // its life may have ended with ctx
@@ -135,6 +130,20 @@ func (c *conn) get(ctx context.Context) (*clientv3.Client, error) {
 	}
 	c.client.Store(client)
 	return client, nil
+}
+
+func (c *conn) dialOptions() []grpc.DialOption {
+	reconnect := backoff.DefaultConfig
+	reconnect.BaseDelay, reconnect.MaxDelay = 100*time.Millisecond, time.Second
+	options := []grpc.DialOption{
+		grpc.WithChainUnaryInterceptor(c.intercept), grpc.WithStatsHandler(&c.drops),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: callTimeout}),
+	}
+	// gRPC prefers the endpoint's host to tls.Config.ServerName, but not to an authority.
+	if c.config.TLS != nil && c.config.TLS.ServerName != "" {
+		options = append(options, grpc.WithAuthority(c.config.TLS.ServerName))
+	}
+	return options
 }
 
 func (c *conn) intercept(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {

@@ -2,6 +2,7 @@ package etcdbed
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -19,9 +20,12 @@ func (c *Cluster) Do(t testing.TB, op clientv3.Op) clientv3.OpResponse {
 	t.Helper()
 	var resp clientv3.OpResponse
 	testbed.Eventually(t, "etcd answers", func() (err error) {
-		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
 		defer cancel()
 		resp, err = c.Client.Do(ctx, op)
+		if c.Client.Username != "" && err != nil { // on etcd 3.4, only a new client gets over an expired token
+			err = errors.Join(err, c.connect(c.Client.Password))
+		}
 		return err
 	})
 	return resp

@@ -142,6 +142,7 @@ func (c *Cluster) connect(rootPassword string) error {
 	}
 	if c.options.TLS != nil {
 		config.TLS = c.options.TLS.Client
+		config.DialOptions = append(config.DialOptions, grpc.WithAuthority(config.TLS.ServerName))
 	}
 	return testbed.Await(testbed.Patience, func() (err error) {
 		if c.Client != nil {

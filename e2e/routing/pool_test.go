@@ -2,7 +2,6 @@ package routing
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -112,8 +111,15 @@ func TestThreeAgentsRunningShortTogetherNeverEmptyDNS(t *testing.T) {
 	}
 	awaitRecovery := func() {
 		awaitAll(guard.CapacityVerified)
-		testbed.Eventually(t, "all are in DNS", rigs[0].agent.Serves(service, addrs...))
+		testbed.Eventually(t, "all are advertised", rigs[0].published(guard.ReasonHeadroomOK))
 	}
+	testbed.Eventually(t, "all are in DNS", rigs[0].agent.Serves(service, addrs...))
+	awaitRecovery()
+
+	// One that runs short alone does leave, so staying is not all that these daemons can do.
+	rigs[2].servers[id].SetHeadroom(2)
+	testbed.Eventually(t, "the short one has left", rigs[0].agent.Serves(service, addrs[:2]...))
+	rigs[2].servers[id].Refill()
 	awaitRecovery()
 
 	ctx, stop := context.WithCancel(t.Context())
@@ -137,13 +143,7 @@ func TestThreeAgentsRunningShortTogetherNeverEmptyDNS(t *testing.T) {
 	for range rounds {
 		runShortTogether(rigs, id)
 		awaitAll(guard.InsufficientHeadroom)
-		testbed.Eventually(t, "one stays, as the last resort", func() error {
-			found, err := rigs[0].resolve(ctx)
-			if len(found) != 1 {
-				err = errors.Join(err, fmt.Errorf("DNS has %v", found))
-			}
-			return err
-		})
+		testbed.Eventually(t, "all serve as the last resort", rigs[0].published(guard.ReasonLastResort))
 		for _, r := range rigs {
 			r.servers[id].Refill()
 		}
@@ -151,6 +151,20 @@ func TestThreeAgentsRunningShortTogetherNeverEmptyDNS(t *testing.T) {
 	}
 	if empty.Load() > 0 || answers.Load() < rounds {
 		t.Errorf("%d of %d DNS answers were empty", empty.Load(), answers.Load())
+	}
+}
+
+// published is a check that every record in the catalog has this reason, and that none is leaving.
+func (r *rig) published(want guard.Reason) func() error {
+	return func() error {
+		checks, err := r.agent.Checks(service)
+		for key, check := range checks {
+			_, line, _ := strings.Cut(check.Output, "\n")
+			if record, err := guard.ParseRecord([]byte(line)); err != nil || record.Reason != want || record.Leaving {
+				return fmt.Errorf("%s has %s", key, check.Output)
+			}
+		}
+		return err
 	}
 }
 

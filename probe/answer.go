@@ -44,11 +44,12 @@ type answer struct {
 	limits   limits
 	secrets  secrets
 	notes    *notes
+	scanner  *scanner
 }
 
 // interpret gives the reading of an answer. Its status comes before its figures.
 func (p *Prober) interpret(a *answer) guard.Reading {
-	a.clock = newClock(a.header, a.at)
+	a.clock, a.scanner = newClock(a.header, a.at), &p.scanner
 	served := a.status/100 == 2
 	listed := slices.Contains(p.cfg.ThrottledStatus, a.status) || a.bodyHolds(p.throttledBody)
 	if listed || !served {

@@ -48,6 +48,7 @@ func (d *draft) settle(configured limits) *failure {
 	}
 	switch {
 	case !d.limit.sent && (d.remaining.ok && d.remaining.value >= 0 || usedOK):
+		unit, _ = describe(d.unit) // a word of capsync's, not one that the answer chose
 		return fail(ReasonNoLimit, "no limit is sent: set limit = { %s = ... }", unit)
 	case !d.limit.ok || d.limit.value <= 0:
 		return &failure{ReasonBadFigures, "the limit is not a number above zero"}

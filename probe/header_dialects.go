@@ -27,28 +27,28 @@ var dialects = [...]dialect{
 	{"key=value (IETF RateLimit draft 7 and the like)", isDictionary, (*scan).readDictionary},
 }
 
-func isLoadReport(h *field, _ string) bool { return strings.Contains(h.header, "load-metrics") }
+func isLoadReport(h *field, _ string) bool { return h.isLoadReport() }
 
 func isJSON(h *field, value string) bool {
-	return (h.name.marked || h.name.role == roleUsed) && strings.HasPrefix(value, "{")
+	return (h.marked || h.role == roleUsed) && strings.HasPrefix(value, "{")
 }
 
 // isItemList matches `"name";r=1`, but not `100;w=60` or `limit=1; remaining=0`.
 func isItemList(h *field, value string) bool {
 	end := pieceEnd(value, ';', ',')
-	return h.name.marked && h.name.role == roleLimit && end < len(value) && value[end] == ';' &&
+	return h.marked && h.role == roleLimit && end < len(value) && value[end] == ';' &&
 		(value[0] == '"' || !strings.Contains(value[:end], "=") && !decimal(value[:end]).ok)
 }
 
 func isFraction(h *field, value string) bool {
 	before, after, ok := strings.Cut(value, "/")
 	before, after = strings.TrimSpace(before), strings.TrimSpace(after)
-	return ok && (h.name.marked || h.name.role == roleUsed) && h.name.role != roleReset &&
+	return ok && (h.marked || h.role == roleUsed) && h.role != roleReset &&
 		before != "" && after != "" && isDigit(before[len(before)-1]) && isDigit(after[0])
 }
 
 func isDictionary(h *field, value string) bool {
-	return h.name.marked && strings.Contains(value[:pieceEnd(value, ';', ',')], "=")
+	return h.marked && strings.Contains(value[:pieceEnd(value, ';', ',')], "=")
 }
 
 // readItems reads `"burst";r=80;t=10, "daily";r=150`. The limits are in the policies, joined by name.
@@ -83,7 +83,7 @@ func (s *scan) readPolicies(h *field) {
 			s.overflow = true
 			return
 		}
-		p := policy{draft: draft{vendor: h.name.vendor}}
+		p := policy{draft: draft{vendor: h.vendor}}
 		p.names = s.readItem(&p.draft, item)
 		p.limit = p.limit.or(decimal(first(p.names))) // until draft 7: 200;w=60
 		s.policies = append(s.policies, p)
@@ -173,7 +173,7 @@ func (s *scan) readFractions(base draft, h *field, value string) {
 		if !ok {
 			continue
 		}
-		if d.limit = decimal(limit); h.name.role == roleRemaining {
+		if d.limit = decimal(limit); h.role == roleRemaining {
 			d.remaining = decimal(count)
 		} else {
 			d.used = decimal(count)

@@ -19,9 +19,8 @@ type family struct {
 
 // field is one header.
 type field struct {
-	header string
-	name   headerName
-	lines  []string
+	*headerName
+	lines []string
 }
 
 func (f *family) hasFigure() bool {
@@ -30,7 +29,7 @@ func (f *family) hasFigure() bool {
 
 // join adds a header to its family.
 func (s *scan) join(h *field) {
-	n := h.name
+	n := h.headerName
 	i := slices.IndexFunc(s.families, func(f family) bool {
 		return f.scope == n.scope && f.vendor == n.vendor && f.spelling == n.spelling
 	})
@@ -50,8 +49,8 @@ func (s *scan) outranks(h, old *field) bool {
 	merit := func(h *field) int {
 		value, _, _ := strings.Cut(first(appendMembers(nil, h.lines)), ";")
 		f, relative := decimal(value), false
-		if h.name.role == roleReset {
-			f, relative = s.clock.until(value, h.name.scale)
+		if h.role == roleReset {
+			f, relative = s.clock.until(value, h.scale)
 		}
 		_, weak := roleOf(h.header[strings.LastIndexByte(h.header, '-')+1:])
 		switch {
@@ -106,22 +105,22 @@ func (s *scan) readFamily(f *family) {
 		s.notes.ignore(lead.header, "no header with a limit goes with it")
 		return
 	}
-	count := len(members[lead.name.role])
+	count := len(members[lead.role])
 	limits := currentLimits(members[roleLimit], count)
 	for i := range min(count, maxDrafts) {
 		d := draft{header: lead.header, dialect: f.dialect(), vendor: f.vendor, name: f.scope}
 		d.limit = d.member(limits, i)
 		d.remaining = d.member(members[roleRemaining], i)
 		d.used = d.member(members[roleUsed], i)
-		if lead.name.role == roleUtilization {
-			d.setUtilization(d.member(members[roleUtilization], i), lead.name.scale)
+		if lead.role == roleUtilization {
+			d.setUtilization(d.member(members[roleUtilization], i), lead.scale)
 		}
 		if i < len(members[roleReset]) {
 			value, _, _ := strings.Cut(members[roleReset][i], ";")
-			d.reset, d.relative = s.clock.until(value, f.fields[roleReset].name.scale)
+			d.reset, d.relative = s.clock.until(value, f.fields[roleReset].scale)
 		}
 		if i < len(members[roleWindow]) {
-			d.window = span(members[roleWindow][i], f.fields[roleWindow].name.scale)
+			d.window = span(members[roleWindow][i], f.fields[roleWindow].scale)
 		}
 		if !d.window.ok {
 			d.window = windowOf(members[roleLimit], d.limit)

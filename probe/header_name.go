@@ -1,7 +1,9 @@
 package probe
 
 import (
+	"net/http"
 	"strings"
+	"sync"
 
 	"github.com/capsync/capsync/guard"
 )
@@ -20,6 +22,8 @@ const (
 // anthropic-ratelimit-input-tokens-reset the vendor is anthropic, the scope
 // is input_tokens and the role is reset.
 type headerName struct {
+	// header is the whole name, in lower case.
+	header        string
 	vendor, scope string
 	spelling      spelling
 	role          role
@@ -32,17 +36,41 @@ type headerName struct {
 // maxHeaderWords is more than any rate-limit header has.
 const maxHeaderWords = 16
 
-// mayStateQuota is a quick test that spares most headers the full parse.
-func mayStateQuota(header string) bool {
-	for i := 0; i+4 <= len(header); i++ {
-		const lower = 0x20
-		switch string([]byte{header[i] | lower, header[i+1] | lower, header[i+2] | lower, header[i+3] | lower}) {
-		case "limi", "quot", "rema", "left", "avai", "rese", "used", "usag", "util", "rate", "thro", "wind", "load":
-			return true
+// An instance sends the same few names every time. One that keeps inventing them only empties the cache.
+const maxCachedNames, maxCachedNameLength = 1024, 128
+
+// nameCache remembers parsed header names. The zero value is ready.
+type nameCache struct {
+	mu    sync.Mutex
+	names map[string]*headerName
+}
+
+// appendFields adds the headers that may state a quota, in no order.
+func (c *nameCache) appendFields(fields []field, header http.Header) []field {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for key, lines := range header {
+		name, ok := c.names[key]
+		if !ok && len(key) <= maxCachedNameLength {
+			name = c.learn(key)
+		}
+		if name != nil && (name.role != roleNone || name.isLoadReport()) {
+			fields = append(fields, field{headerName: name, lines: lines})
 		}
 	}
-	return false
+	return fields
 }
+
+func (c *nameCache) learn(key string) *headerName {
+	if c.names == nil || len(c.names) == maxCachedNames {
+		c.names = map[string]*headerName{}
+	}
+	name := parseHeaderName(strings.ToLower(key))
+	c.names[strings.Clone(key)] = &name
+	return &name
+}
+
+func (n *headerName) isLoadReport() bool { return strings.Contains(n.header, "load-metrics") }
 
 // parseHeaderName takes apart a name in lower case.
 func parseHeaderName(header string) headerName {
@@ -51,7 +79,7 @@ func parseHeaderName(header string) headerName {
 	if len(words) > maxHeaderWords {
 		return headerName{}
 	}
-	n := headerName{scale: 1}
+	n := headerName{header: header, scale: 1}
 	if len(words) > 0 && words[0] == "x" {
 		n.spelling, words = spelledX, words[1:]
 	}

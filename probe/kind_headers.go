@@ -3,9 +3,9 @@ package probe
 import (
 	"cmp"
 	"math"
-	"net/http"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/capsync/capsync/guard"
 )
@@ -26,12 +26,33 @@ func (headersKind) read(a *answer) (guard.Reading, *failure) {
 	return guard.Reading{Quotas: found.quotas}, found.failure
 }
 
+// scanner keeps what one answer's scan can leave to the next. The zero value is ready.
+type scanner struct {
+	names nameCache
+	spare sync.Pool
+}
+
+func (sc *scanner) begin(a *answer) *scan {
+	s, ok := sc.spare.Get().(*scan)
+	if !ok {
+		s = new(scan)
+	}
+	*s = scan{
+		clock: a.clock, limits: a.limits, notes: a.notes,
+		fields: sc.names.appendFields(s.fields[:0], a.header), families: s.families[:0], policies: s.policies[:0], drafts: s.drafts[:0],
+	}
+	return s
+}
+
+func (sc *scanner) end(s *scan) { sc.spare.Put(s) }
+
 // scan is the reading of one answer's headers.
 type scan struct {
-	clock  *clock
+	clock  clock
 	limits limits
 	notes  *notes
 
+	fields   []field
 	families []family
 	policies []policy
 	drafts   []draft
@@ -50,11 +71,16 @@ type findings struct {
 }
 
 func (a *answer) scanHeaders() findings {
-	s := scan{clock: &a.clock, limits: a.limits, notes: a.notes}
-	fields := s.collect(a.header)
-	s.families, s.drafts = make([]family, 0, len(fields)/3+1), make([]draft, 0, len(fields)/3+1)
+	s := a.scanner.begin(a)
+	defer a.scanner.end(s)
+	fields := s.fields
+	if s.overflow = len(fields) > maxDrafts*int(roleCount); s.overflow {
+		fields = nil
+	}
+	// Sorted, so that names come out the same every time.
+	slices.SortFunc(fields, func(a, b field) int { return strings.Compare(a.header, b.header) })
 	for i := range fields {
-		if fields[i].name.role == rolePolicy {
+		if fields[i].role == rolePolicy {
 			s.readPolicies(&fields[i])
 		}
 	}
@@ -75,43 +101,21 @@ func (a *answer) scanHeaders() findings {
 	return s.findings
 }
 
-// collect gives the headers that may state a quota, sorted so that names come out the same every time.
-func (s *scan) collect(header http.Header) []field {
-	var buffer [16]string
-	keys := buffer[:0]
-	for key := range header {
-		if mayStateQuota(key) {
-			keys = append(keys, key)
-		}
-	}
-	if len(keys) > maxDrafts*int(roleCount) {
-		s.overflow = true
-		return nil
-	}
-	slices.Sort(keys)
-	fields := make([]field, len(keys))
-	for i, key := range keys {
-		lower := strings.ToLower(key)
-		fields[i] = field{header: lower, name: parseHeaderName(lower), lines: header[key]}
-	}
-	return fields
-}
-
 func (s *scan) readField(h *field) {
 	value := first(h.lines)
-	if h.name.role == rolePolicy || value == "" {
+	if h.role == rolePolicy || value == "" {
 		return
 	}
-	for i := 0; i < len(dialects) && !decimal(value).ok; i++ {
+	for i := 0; i < len(dialects) && strings.ContainsAny(value, " =/;{:"); i++ {
 		if d := &dialects[i]; d.matches(h, value) {
-			base := draft{header: h.header, dialect: d.name, vendor: h.name.vendor, name: h.name.scope}
+			base := draft{header: h.header, dialect: d.name, vendor: h.vendor, name: h.scope}
 			for _, line := range h.lines {
 				d.read(s, base, h, line)
 			}
 			return
 		}
 	}
-	if h.name.role != roleNone {
+	if h.role != roleNone {
 		s.join(h)
 	}
 }

@@ -25,6 +25,7 @@ type Prober struct {
 	cfg           Config
 	kind          kind
 	client        *client
+	scanner       scanner
 	allowed       []hostRule
 	throttledBody []byte
 	// settings has an entry for each instance block, and then one that matches every id.

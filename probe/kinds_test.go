@@ -1,0 +1,173 @@
+package probe
+
+import (
+	"compress/gzip"
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/receipt"
+)
+
+type bodyCase struct {
+	name       string
+	quota      QuotaSpec
+	body, want string
+}
+
+func jsonCases() []bodyCase {
+	plain := QuotaSpec{Limit: "limit", Remaining: "left", Reset: "reset"}
+	const pools = `{"pools":[{"id":"a","max":10,"busy":2},{"id":"b","max":30,"busy":9}]}`
+	padded := func(size int) string { return `{"limit":10,"left":5}` + strings.Repeat(" ", size-21) }
+	return []bodyCase{
+		{"an epoch reset", QuotaSpec{Limit: "resources.core.limit", Remaining: "resources.core.remaining", Reset: "resources.core.reset"},
+			`{"resources":{"core":{"limit":5000,"remaining":4200,"reset":1767227400}}}`, "q 4200/5000 t=1800"},
+		{"numbers as strings, a date", plain, `{"limit":"10","left":"5.5","reset":"2026-01-01T00:00:09Z"}`, "q 5.5/10 t=9"},
+		{"exponents", plain, `{"limit":1e3,"left":5E-1,"reset":1.76722561e9}`, "q 0.5/1000 t=10"},
+		{"a byte-order mark and CRLF", plain, "\uFEFF{\r\n\"limit\":10,\"left\":0}\r\n", "q 0/10"},
+		{"used and remaining", QuotaSpec{Used: "a", Remaining: "b", Unit: "tokens"}, `{"a":3,"b":7}`, "q[tokens] 7/10"},
+		{"used above a constant limit", QuotaSpec{Limit: "10", Used: "a", Reset: "60"}, `{"a":12}`, "q 0/10 t=60"},
+		{"a query", QuotaSpec{Limit: `pools.#(id=="b").max`, Used: `pools.#(id=="b").busy`}, pools, "q 21/30"},
+		{"a sum", QuotaSpec{Limit: "pools.#.max", Used: "pools.#.busy", Aggregate: "sum"}, pools, "q 29/40"},
+		{"a maximum", QuotaSpec{Limit: "10", Used: "pools.#.busy", Aggregate: "max"}, pools, "q 1/10"},
+		{"several values and no aggregate", QuotaSpec{Limit: "10", Used: "pools.#.busy"}, pools, "figure_ambiguous"},
+		{"a missing path", plain, `{"limit":10}`, "figure_missing"},
+		{"null", plain, `{"limit":10,"left":null}`, "figure_missing"},
+		{"an object", plain, `{"limit":10,"left":{"a":1}}`, "unusable_figures"},
+		{"true", plain, `{"limit":10,"left":true}`, "unusable_figures"},
+		{"NaN", plain, `{"limit":10,"left":"NaN"}`, "unusable_figures"},
+		{"overflow", plain, `{"limit":1e999,"left":1}`, "unusable_figures"},
+		{"negative", plain, `{"limit":10,"left":-1}`, "unusable_figures"},
+		{"a zero limit", plain, `{"limit":0,"left":0}`, "unusable_figures"},
+		{"cut short", plain, `{"limit":10,"left":5`, "malformed_body"},
+		{"deep nesting", plain, strings.Repeat("[", maxDocumentBytes), "malformed_body"},
+		{"1 MiB", plain, padded(maxDocumentBytes), "q 5/10"},
+		{"one byte more", plain, padded(maxDocumentBytes + 1), "body_too_large"},
+	}
+}
+
+func prometheusCases() []bodyCase {
+	const metrics = `# HELP vllm:kv_cache_usage_perc KV-cache usage.
+# TYPE vllm:kv_cache_usage_perc gauge
+vllm:kv_cache_usage_perc{engine="0",model_name="a"} 0.25
+vllm:kv_cache_usage_perc{engine="1",model_name="a"} 6.25e-01
+vllm:kv_cache_usage_perc_total 9
+busy{pool="a \"b\", c"} 3 1767225600000
+busy{pool="batch"} 4
+busy 1
+slots 20
+resets_at 1.76722563e+09
+broken NaN
+`
+	busy := func(selector, aggregate string) QuotaSpec {
+		return QuotaSpec{Limit: "slots", Used: selector, Aggregate: aggregate}
+	}
+	return []bodyCase{
+		{"the fullest engine", QuotaSpec{Limit: "1", Used: "vllm:kv_cache_usage_perc", Aggregate: "max"}, metrics, "q[utilization] 0.375/1"},
+		{"a sum", busy("busy", "sum"), metrics, "q 12/20"},
+		{"an escaped label", busy(`busy{pool="a \"b\", c"}`, ""), metrics, "q 17/20"},
+		{"a missing label is empty", busy(`busy{pool=""}`, ""), metrics, "q 19/20"},
+		{"a pattern is anchored", busy(`busy{ pool =~ 'b.*', }`, ""), metrics, "q 16/20"},
+		{"negations", busy(`busy{pool!="batch",pool!~"a.*"}`, ""), metrics, "q 19/20"},
+		{"a reset", QuotaSpec{Limit: "40", Remaining: "slots", Reset: "resets_at"}, metrics, "q 20/40 t=30"},
+		{"CRLF, a mark and no last newline", busy("busy", ""), "\uFEFFslots 20\r\n  busy\t5", "q 15/20"},
+		{"other lines may be long or broken", busy("busy", ""), strings.Repeat("x", maxSampleBytes) + "busy 9\n}{\nslots 20\nbusy 5\n", "q 15/20"},
+		{"several series and no aggregate", busy("busy", ""), metrics, "figure_ambiguous"},
+		{"a missing series is not idle", busy(`busy{pool="c"}`, "sum"), metrics, "figure_missing"},
+		{"NaN", busy("broken", ""), metrics, "unusable_figures"},
+		{"a broken wanted line", busy("busy", ""), "slots 20\nbusy{ 5\n", "malformed_body"},
+		{"a long wanted line", busy("busy", ""), `busy{a="` + strings.Repeat("x", maxSampleBytes) + "\"} 1\n", "malformed_body"},
+	}
+}
+
+func TestBodies(t *testing.T) {
+	for kind, cases := range map[string][]bodyCase{KindJSON: jsonCases(), KindPrometheus: prometheusCases()} {
+		for _, c := range cases {
+			t.Run(kind+"/"+c.name, func(t *testing.T) {
+				c.quota.Name = "q"
+				for _, phrase := range []string{"", "never sent"} { // searching a body must not use it up
+					p := testbed.Must(New(Config{Kind: kind, Quotas: []QuotaSpec{c.quota}, ThrottledBody: phrase}))
+					got := interpretAs(p, 200, "", c.body)
+					if checkReading(t, got); summary(got) != c.want || !got.Answered {
+						t.Errorf("got %s (%s), want %s", summary(got), got.Detail, c.want)
+					}
+				}
+			})
+		}
+	}
+}
+
+func TestStatusAndAgeComeBeforeABody(t *testing.T) {
+	p := testbed.Must(New(Config{Kind: KindJSON, Quotas: []QuotaSpec{{Name: "a", Limit: "9", Used: "a"}, {Name: "b", Limit: "9", Used: "b"}}}))
+	const body = `{"a":1,"b":2}`
+	for want, got := range map[string]guard.Reading{
+		"a 8/9, b 7/9":    interpretAs(p, 200, "", body),
+		"throttled t=4":   interpretAs(p, 429, "Retry-After: 4", body),
+		"error_status":    interpretAs(p, 500, "", body),
+		"cached_response": interpretAs(p, 200, "Age: 5", body),
+		"malformed_body":  interpretAs(p, 200, "Content-Encoding: gzip", body),
+		"figure_missing":  interpretAs(p, 200, "", `{"a":1}`),
+	} {
+		if summary(got) != want {
+			t.Errorf("got %s, want %s", summary(got), want)
+		}
+	}
+}
+
+func TestCompressedMetrics(t *testing.T) {
+	s := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Encoding", r.Header.Get("Accept-Encoding"))
+		zipped := gzip.NewWriter(w)
+		io.WriteString(zipped, strings.Repeat("other 1\n", 1<<18)+"busy 5\n")
+		zipped.Close()
+	})
+	expect(t, endpointOf(t, Config{Kind: KindPrometheus, Quotas: []QuotaSpec{{Name: "requests", Limit: "10", Used: "busy"}}}, s.target), halfLeft)
+}
+
+func fuzzBodies(f *testing.F, kind string, cases []bodyCase) {
+	for _, c := range cases {
+		if len(c.body) < 1000 {
+			f.Add(c.quota.Limit, c.quota.Remaining, c.quota.Used, c.quota.Reset, c.quota.Aggregate, c.body)
+		}
+	}
+	f.Fuzz(func(t *testing.T, limit, remaining, used, reset, aggregate, body string) {
+		q := QuotaSpec{Name: "q", Limit: limit, Remaining: remaining, Used: used, Reset: reset, Aggregate: aggregate}
+		if p, err := New(Config{Kind: kind, Quotas: []QuotaSpec{q}}); err == nil {
+			checkReading(t, interpretAs(p, 200, "", body))
+		}
+	})
+}
+
+func FuzzJSON(f *testing.F) { fuzzBodies(f, KindJSON, jsonCases()) }
+
+func FuzzPrometheus(f *testing.F) { fuzzBodies(f, KindPrometheus, prometheusCases()) }
+
+func TestReceiptProbe(t *testing.T) {
+	key := testbed.Must(receipt.GenerateKey(receipt.EdDSA, ""))
+	cfg := withKey("127.0.0.1")
+	cfg.Kind, cfg.Path, cfg.JWKSFile = KindReceipt, "/r?a=b&nonce=fixed", filepath.Join(t.TempDir(), "keys.json")
+	if err := os.WriteFile(cfg.JWKSFile, testbed.Must(json.Marshal(testbed.Must(receipt.KeySet{}.With(key)))), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	from := func(h http.HandlerFunc) *Endpoint { return endpointOf(t, cfg, serve(t, h).target) }
+	signing := func(subject, name string) http.HandlerFunc {
+		return receipt.Handler{Key: key, Subject: subject, Tier: "premium", Quotas: func() []guard.Quota {
+			return []guard.Quota{{Name: name, Limit: 10, Remaining: 5}}
+		}}.ServeHTTP
+	}
+	honest := from(signing("n1/api-1", "output-tokens"))
+	first, second := expect(t, honest, "output-tokens[output_tokens] 5/10"), expect(t, honest, "output-tokens[output_tokens] 5/10")
+	if first.Tier != "premium" || first.Receipt == "" || first.Receipt == second.Receipt {
+		t.Errorf("want a tier and a fresh receipt each time: %+v, then %+v", first, second)
+	}
+	expect(t, from(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, first.Receipt) }), "receipt_replayed")
+	expect(t, from(signing("api-2", "requests")), "receipt_wrong_instance")
+	expect(t, from(signing("api-1", apiKey)), "secret_in_response")
+	expect(t, from(sayHalfLeft), "receipt_malformed")
+}

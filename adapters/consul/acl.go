@@ -93,11 +93,7 @@ func (v *view) audit(ctx context.Context) {
 			v.board.set(sourceACL+" "+p.Resource, problem, minor)
 		}
 		v.board.fail(sourceACL, err)
-		select {
-		case <-ctx.Done():
-		case <-v.client.currentEpoch().Done():
-		case <-time.After(rest):
-		}
+		v.client.pause(ctx, rest)
 	}
 }
 

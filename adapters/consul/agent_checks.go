@@ -52,7 +52,7 @@ func (a *agent) write(ctx context.Context, v *view) {
 			err := a.put(graced, c)
 			v.observer.Wrote(1, err)
 			if v.finish(c, err); errors.Is(err, errUnreachable) {
-				adapters.Sleep(ctx, backoff.Next())
+				a.client.pause(ctx, min(backoff.Next(), upkeepEvery))
 			} else {
 				backoff.Reset()
 			}

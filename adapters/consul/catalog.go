@@ -135,7 +135,7 @@ func (c *catalog) write(ctx context.Context) {
 		}
 		c.pending.raise()
 		if err := c.writeBatch(ctx, batch); errors.Is(err, errUnreachable) {
-			adapters.Sleep(ctx, backoff.Next())
+			c.client.pause(ctx, backoff.Next())
 		} else if backoff.Reset(); len(batch) < maxBatch {
 			adapters.Sleep(ctx, linger)
 		}

@@ -41,6 +41,8 @@ type client struct {
 	mu       sync.Mutex
 	epoch    context.Context
 	endEpoch context.CancelFunc
+	// recovered is closed, and replaced, when a watch that was failing works again.
+	recovered chan struct{}
 }
 
 func newClient(cfg Config) (*client, error) {
@@ -52,7 +54,7 @@ func newClient(cfg Config) (*client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &client{transport: t, endpoint: e, scope: url.Values{}, http: &http.Client{
+	c := &client{transport: t, endpoint: e, scope: url.Values{}, recovered: make(chan struct{}), http: &http.Client{
 		Transport: t,
 		// A redirect must not take the token to another host.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
@@ -108,6 +110,7 @@ type query func(*api.QueryOptions) (*api.QueryMeta, error)
 // watch repeats a blocking query until ctx ends or done, told how each went, returns true.
 func (c *client) watch(ctx context.Context, ask query, done func(error) bool) {
 	var index uint64
+	var failing bool
 	var backoff adapters.Backoff
 	pace := rate.NewLimiter(rate.Every(watchPace), watchBurst)
 	epoch := c.currentEpoch()
@@ -125,14 +128,39 @@ func (c *client) watch(ctx context.Context, ask query, done func(error) bool) {
 		case done(err):
 			return
 		case err != nil:
-			index = 0
-			adapters.Sleep(ctx, backoff.Next())
+			index, failing = 0, true
+			c.pause(ctx, backoff.Next())
 		default:
+			if failing {
+				failing = false
+				c.wakeAll()
+			}
 			// An index can go back, after a restore. Waiting on 0 would not block.
 			index = max(meta.LastIndex, 1)
 			backoff.Reset()
 		}
 	}
+}
+
+// pause waits before a retry, but not once Consul is seen to be back. All loops
+// then resume together: pools must not be decided on without their overrides.
+func (c *client) pause(ctx context.Context, d time.Duration) {
+	c.mu.Lock()
+	recovered, epoch := c.recovered, c.epoch
+	c.mu.Unlock()
+	select {
+	case <-ctx.Done():
+	case <-recovered:
+	case <-epoch.Done():
+	case <-time.After(d):
+	}
+}
+
+func (c *client) wakeAll() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	close(c.recovered)
+	c.recovered = make(chan struct{})
 }
 
 // request is a call that Consul's client can't make as needed: it holds a whole

@@ -61,15 +61,15 @@ func (r *Registry) watchOverrides(ctx context.Context, v *view) {
 	reported := false
 	r.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
 		pairs, meta, err := r.client.KV().List(overridePrefix, q)
-		all := last
-		if err == nil {
-			all, warned = r.parseOverrides(pairs, warned)
+		if err != nil {
+			return nil, err
 		}
-		if !reported || !slices.EqualFunc(all, last, sameOverride) {
+		var all []guard.Override
+		if all, warned = r.parseOverrides(pairs, warned); !reported || !slices.EqualFunc(all, last, sameOverride) {
 			last, reported = all, true
 			v.observer.Overrides(slices.Clone(all))
 		}
-		return meta, err
+		return meta, nil
 	}, v.board.failing(sourceOverrides, func(err error) error {
 		return r.client.explain("read the overrides", mayRead("key", overridePrefix), err)
 	}))

@@ -243,7 +243,7 @@ func (v *view) read(ctx context.Context) {
 		}
 		v.readable.raise()
 		if err := v.refresh(ctx, p); errors.Is(err, errUnreachable) {
-			adapters.Sleep(ctx, backoff.Next())
+			v.client.pause(ctx, backoff.Next())
 		} else {
 			backoff.Reset()
 		}

@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/internal/testbed"
 )
 
 // Service is one instance to register.
@@ -154,25 +156,29 @@ func (a *Agent) DeregisterExternal(node, id string) error {
 	return err
 }
 
-// Registrations describes every service and check in the catalog, but for capsync's checks.
+// Registrations describes every service and its checks, but for Consul's own and capsync's.
+// It leaves out indexes, which an agent can move by syncing again.
 func (a *Agent) Registrations() (string, error) {
 	services, _, err := a.Client.Catalog().Services(nil)
 	if err != nil {
 		return "", err
 	}
-	var all []*api.ServiceEntry
+	delete(services, "consul")
+	var all []string
 	for _, name := range slices.Sorted(maps.Keys(services)) {
 		entries, _, err := a.Client.Health().Service(name, "", false, nil)
 		if err != nil {
 			return "", err
 		}
 		for _, e := range entries {
-			e.Checks = slices.DeleteFunc(e.Checks, isCapsyncs)
-			all = append(all, e)
+			e.Service.CreateIndex, e.Service.ModifyIndex = 0, 0
+			all = append(all, fmt.Sprint(e.Node.Node, e.Node.Address, e.Node.Meta, string(testbed.Must(json.Marshal(e.Service)))))
+			for _, c := range slices.DeleteFunc(e.Checks, isCapsyncs) {
+				all = append(all, fmt.Sprintf("  %q", []string{c.CheckID, c.Name, c.Notes, c.Status}))
+			}
 		}
 	}
-	text, err := json.Marshal(all)
-	return string(text), err
+	return strings.Join(all, "\n"), nil
 }
 
 func isCapsyncs(c *api.HealthCheck) bool { return strings.HasPrefix(c.CheckID, "capsync:") }

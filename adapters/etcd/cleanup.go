@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -12,8 +13,12 @@ import (
 	"github.com/capsync/capsync/adapters"
 )
 
-// cleanupRounds bounds how often Cleanup starts again because keys changed under it.
-const cleanupRounds = 10
+const (
+	// cleanupRounds bounds how often Cleanup starts again because keys changed under it.
+	cleanupRounds = 10
+	// pollEvery paces the wait for a sign of life: no watch shows a renewal.
+	pollEvery = 200 * time.Millisecond
+)
 
 // Release implements adapters.Registry.
 func (r *Registry) Release(ctx context.Context) error {

@@ -10,7 +10,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/goleak"
 
+	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/adapters/adaptertest"
 	"github.com/capsync/capsync/adapters/etcd"
 	"github.com/capsync/capsync/guard"
@@ -153,4 +155,16 @@ func TestMutualTLS(t *testing.T) {
 	b.awaitMirror(t, "b")
 	wrongCA.AwaitProblem(t, "unknown authority")
 	wrongName.AwaitProblem(t, "cannot validate certificate for 127.0.0.1")
+}
+
+// It is not parallel, and its server is another process, so that all new goroutines are the registry's.
+func TestRunAndCloseLeaveNoGoroutine(t *testing.T) {
+	b := newBed(t, etcd.Plain, etcdbed.Options{Binary: true})
+	before := goleak.IgnoreCurrent()
+	d := b.startWithholding(t)
+	testbed.Must(b.Client.Revoke(t.Context(), clientv3.LeaseID(b.List(t, records).Kvs[0].Lease)))
+	d.Await(t, "api", "a", func(in adapters.Instance) bool { return in.Record != nil && in.Record.Seq == 0 })
+	d.Stop()
+	must(t, errors.Join(d.Release(t.Context()), d.Close()))
+	testbed.Eventually(t, "the goroutines have ended", func() error { return goleak.Find(before) })
 }

@@ -7,16 +7,12 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/capsync/capsync/adapters"
 )
-
-// pollEvery paces a wait on etcd that no watch can end.
-const pollEvery = 200 * time.Millisecond
 
 // member is this daemon among those of one catalog. Its key, its locks and its
 // records are all on one lease.
@@ -76,21 +72,23 @@ func (m *member) putKey(ctx context.Context, a action) (int64, error) {
 // renew never gives a lease up: the client does so by its own clock, yet etcd
 // extends every lease after an outage. A real loss shows in the watch.
 func (m *member) renew(ctx context.Context, lease clientv3.LeaseID) {
-	for ok := true; ok; ok = adapters.Sleep(ctx, pollEvery) {
-		client := m.conn.client.Load()
-		if client == nil {
-			continue
-		}
-		// A lessor of its own, since one that has stopped can't be started again.
-		lessor := clientv3.NewLease(client)
-		unhook := context.AfterFunc(client.Ctx(), func() { _ = lessor.Close() })
-		if renewals, err := lessor.KeepAlive(ctx, lease); err == nil {
-			for open := true; open; {
-				_, open = <-renewals
+	var backoff adapters.Backoff
+	for {
+		if client := m.conn.client.Load(); client != nil {
+			// A lessor of its own, since one that has stopped can't be started again.
+			lessor := clientv3.NewLease(client)
+			unhook := context.AfterFunc(client.Ctx(), func() { _ = lessor.Close() })
+			if renewals, err := lessor.KeepAlive(ctx, lease); err == nil {
+				for range renewals {
+					backoff.Reset()
+				}
 			}
+			unhook()
+			_ = lessor.Close() // it never fails
 		}
-		unhook()
-		_ = lessor.Close() // it never fails
+		if !adapters.Sleep(ctx, min(backoff.Next(), m.conn.config.leaseTTL()/3)) {
+			return
+		}
 	}
 }
 

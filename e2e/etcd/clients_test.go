@@ -1,0 +1,134 @@
+package etcd_test
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	etcdresolver "go.etcd.io/etcd/client/v3/naming/resolver"
+	"google.golang.org/grpc/resolver"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/etcdbed"
+)
+
+// grpcClient stands where gRPC's channel does, and keeps what the resolver tells it.
+type grpcClient struct {
+	resolver.ClientConn
+	addresses atomic.Pointer[[]string]
+}
+
+func (c *grpcClient) UpdateState(state resolver.State) error {
+	var addresses []string
+	for _, endpoint := range state.Endpoints {
+		addresses = append(addresses, endpoint.Addresses[0].Addr)
+	}
+	slices.Sort(addresses)
+	c.addresses.Store(&addresses)
+	return nil
+}
+
+func (s *scene) startGRPCClient() *grpcClient {
+	c := &grpcClient{}
+	c.addresses.Store(new([]string))
+	target := resolver.Target{URL: *testbed.Must(url.Parse("etcd:////available/api"))}
+	r := testbed.Must(testbed.Must(etcdresolver.NewBuilder(s.etcd.Client)).Build(target, c, resolver.BuildOptions{}))
+	s.Cleanup(r.Close)
+	return c
+}
+
+func (s *scene) awaitResolved(c *grpcClient, ids ...string) {
+	s.Helper()
+	var want []string
+	for _, id := range ids {
+		want = append(want, s.servers[id].Addr())
+	}
+	slices.Sort(want)
+	testbed.Eventually(s, "gRPC's resolver is right", func() error {
+		if got := *c.addresses.Load(); !slices.Equal(got, want) {
+			return fmt.Errorf("it has %v, want %v", got, want)
+		}
+		return nil
+	})
+}
+
+// registerForDNS registers the instances again, as api.example.test.
+func (s *scene) registerForDNS() {
+	for id, server := range s.servers {
+		s.etcd.Put(s, "/skydns/test/example/api/"+id, fmt.Sprintf(`{"host":%q,"port":%d}`, server.Host, server.Port))
+	}
+}
+
+// awaitDNS gives the answer's TTL.
+func (s *scene) awaitDNS(dns *etcdbed.CoreDNS, ids ...string) (ttl uint32) {
+	s.Helper()
+	var want []int
+	for _, id := range ids {
+		want = append(want, s.servers[id].Port)
+	}
+	slices.Sort(want)
+	testbed.Eventually(s, "CoreDNS is right", func() (err error) {
+		var got []int
+		if got, ttl, err = dns.Lookup("api.example.test"); err == nil && !slices.Equal(got, want) {
+			err = fmt.Errorf("it has the ports %v, want %v", got, want)
+		}
+		return err
+	})
+	return ttl
+}
+
+func TestAShortInstanceLeavesCoreDNSAndGRPCAndReturns(t *testing.T) {
+	onBothServers(t, etcdbed.Options{}, func(s *scene) {
+		s.registerForDNS()
+		s.etcd.Put(s, "/skydns/test/example/api/broken", "not JSON") // mirrored, it would fail the whole name
+		s.settings += `
+catalog "skydns" {
+  source    = "/skydns/"
+  advertise = "/skydns-live/"
+}`
+		s.keepsSource()
+		capsyncbed.StartReady(s, s.config())
+		dns, grpc := s.etcd.StartCoreDNS(s, "/skydns-live"), s.startGRPCClient()
+		s.awaitResolved(grpc, "a", "b", "c")
+		if ttl := s.awaitDNS(dns, "a", "b", "c"); ttl != 2 {
+			s.Errorf("the answer's TTL is %d, want 2", ttl)
+		}
+
+		s.servers["a"].SetHeadroom(2)
+		s.awaitResolved(grpc, "b", "c")
+		s.awaitDNS(dns, "b", "c")
+		if r := s.awaitVerdict("a", guard.InsufficientHeadroom, guard.Withhold); r.HeadroomPct == nil || *r.HeadroomPct != 2 {
+			s.Errorf("the record is %+v, want 2%% headroom", r)
+		}
+
+		s.servers["a"].Refill()
+		s.awaitResolved(grpc, "a", "b", "c")
+		s.awaitDNS(dns, "a", "b", "c")
+	})
+}
+
+func TestALeasedMirrorFailsOpenInCoreDNS(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, etcdbed.Options{})
+	s.registerForDNS()
+	s.settings = `lease_ttl = "5s"
+catalog "skydns" {
+  source        = "/skydns/"
+  advertise     = "/skydns-live/"
+  leased_mirror = true
+}`
+	s.servers["a"].SetHeadroom(2)
+	dns := s.etcd.StartCoreDNS(s, "/skydns-live", "/skydns")
+	d := capsyncbed.StartReady(s, s.config())
+	s.awaitDNS(dns, "b", "c")
+
+	d.Stop(syscall.SIGKILL)
+	s.awaitDNS(dns, "a", "b", "c")
+	s.etcd.Delete(s, "/skydns/test/example/api/c")
+	s.awaitDNS(dns, "a", "b")
+}

@@ -1,0 +1,79 @@
+package etcd_test
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"testing"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/etcdbed"
+)
+
+// awaitOwner waits until the daemons agree that one of them owns api, and that one alone probes it.
+func (s *scene) awaitOwner(daemons ...*capsyncbed.Daemon) (owner *capsyncbed.Daemon) {
+	s.Helper()
+	testbed.Eventually(s, "api has one owner", func() error {
+		for _, d := range daemons {
+			status, err := d.Status()
+			if err != nil {
+				return err
+			}
+			r := status.Registries[0]
+			owns := r.Owners["api"] == r.Member
+			if len(r.Members) != len(daemons) || r.Owners["api"] != adapters.Owner("api", r.Members) || owns != (len(status.Instances) > 0) {
+				return fmt.Errorf("a status is %+v", status)
+			}
+			if owns {
+				owner = d
+			}
+		}
+		return nil
+	})
+	return owner
+}
+
+// startPair starts two daemons, and waits until a is withheld.
+func (s *scene) startPair() (owner, other *capsyncbed.Daemon) {
+	s.Helper()
+	s.keepsSource()
+	pair := []*capsyncbed.Daemon{s.startWithholding(), capsyncbed.StartReady(s, s.config())}
+	owner = s.awaitOwner(pair...)
+	s.awaitJudged(owner)
+	return owner, pair[1-slices.Index(pair, owner)]
+}
+
+func TestAKilledOwnerIsReplacedWithNoBlip(t *testing.T) {
+	onBothServers(t, etcdbed.Options{}, func(s *scene) {
+		owner, other := s.startPair()
+		noBlip := s.watchStaysOut("a")
+		owner.Stop(syscall.SIGKILL)
+		s.awaitOwner(other)
+		s.awaitJudged(other)
+		noBlip()
+		s.stillGuards(other)
+	})
+}
+
+func TestAFrozenOwnerWritesNothingStale(t *testing.T) {
+	onBothServers(t, etcdbed.Options{}, func(s *scene) {
+		frozen, other := s.startPair()
+		frozen.Signal(syscall.SIGSTOP)
+		s.awaitOwner(other)
+		s.stillGuards(other)
+
+		// The frozen daemon still believes that a is short and b is not.
+		since, noBlip := s.etcd.Revision(s), s.watchStaysOut("b")
+		frozen.Signal(syscall.SIGCONT)
+		s.awaitOwner(frozen, other)
+		testbed.Throughout(s, quiet, "the mirror stays right", s.mirrors("a", "c"))
+		s.awaitVerdict("b", guard.InsufficientHeadroom, guard.Withhold)
+		noBlip()
+		if events := s.history(mirror+"api/a", since); len(events) > 0 {
+			s.Errorf("a's mirror key was written: %v", events)
+		}
+	})
+}

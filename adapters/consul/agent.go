@@ -11,6 +11,10 @@ import (
 	"github.com/capsync/capsync/adapters"
 )
 
+// serverID is the service that the leader registers for each server. The agent
+// doesn't hold it, so it can have no check.
+const serverID = "consul"
+
 // agent is agent mode: it claims the selected services of one agent's node, and
 // keeps their checks on that agent.
 type agent struct {
@@ -31,7 +35,7 @@ type localNode struct {
 func newAgent(cfg Config, c *client) *agent { return &agent{cfg: cfg, client: c} }
 
 func (a *agent) loops(v *view) []loop {
-	v.role = func(s sighting) role { return role{owns: s.Node == a.node.Load().name} }
+	v.role = func(s sighting) role { return role{owns: s.Node == a.node.Load().name && s.ID != serverID} }
 	loops := []loop{
 		func(ctx context.Context) { a.watchNode(ctx, v) },
 		func(ctx context.Context) { a.claim(ctx, v) },
@@ -62,6 +66,7 @@ func (a *agent) watchNode(ctx context.Context, v *view) {
 		node := &localNode{name: name}
 		if entry != nil {
 			node.services = entry.Services
+			delete(node.services, serverID)
 		} else {
 			err = fmt.Errorf("node %q is not in the catalog: its agent has not synced yet, or the token may not read it", name)
 		}

@@ -168,3 +168,10 @@ func TestAnIndexOfZeroDoesNotSpin(t *testing.T) {
 		return nil
 	})
 }
+
+func TestTheServersOwnServiceIsNeverOwned(t *testing.T) {
+	t.Parallel()
+	if got := newBed(t, consul.ModeAgent, consulbed.Options{}).start(t).Instances("consul"); len(got) > 0 {
+		t.Errorf("it is reported as %+v", got)
+	}
+}

@@ -28,3 +28,10 @@ type ProbeEvent struct {
 	// SpentQuota is true when the probe counted against a request quota.
 	SpentQuota bool
 }
+
+type noMeter struct{}
+
+func (noMeter) Probed(ProbeEvent)        {}
+func (noMeter) Wrote(string, int, error) {}
+func (noMeter) RoutingChanged(Change)    {}
+func (noMeter) ServiceGone(string)       {}

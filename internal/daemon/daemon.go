@@ -1,0 +1,205 @@
+// Package daemon is the reconcile loop: it takes pools from the registries,
+// probes their instances, has the guard decide, and publishes the records.
+// One goroutine owns all of that state, and others reach it through call.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/singleflight"
+
+	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/config"
+)
+
+// ErrStopped is the answer of a daemon whose Run has ended.
+var ErrStopped = errors.New("the daemon is stopping")
+
+// sweepEvery is how often state that only callers of Route left behind is dropped.
+const sweepEvery = time.Minute
+
+// Options is what a daemon is made of.
+type Options struct {
+	Config     *config.Config
+	Registries []adapters.Registry
+	Logger     hclog.Logger
+	// Meter may be nil.
+	Meter Meter
+	// DryRun decides and reports, and publishes nothing.
+	DryRun bool
+}
+
+// Daemon guards the instances of its registries.
+type Daemon struct {
+	log        hclog.Logger
+	meter      Meter
+	dryRun     bool
+	registries []*registry
+
+	mail    chan struct{}
+	calls   chan func(now time.Time)
+	stopped chan struct{}
+	lookups singleflight.Group
+
+	// The rest belongs to the loop.
+	settings  *settings
+	decisions queue[*pool]
+	probes    *scheduler
+	ledger    ledger
+	changes   []Change
+}
+
+// New makes a daemon. Nothing happens until Run.
+func New(o Options) (*Daemon, error) {
+	s, err := newSettings(o.Config)
+	if err != nil {
+		return nil, err
+	}
+	d := &Daemon{
+		log: o.Logger, meter: o.Meter, dryRun: o.DryRun, settings: s, probes: newScheduler(),
+		mail: make(chan struct{}, 1), calls: make(chan func(time.Time)), stopped: make(chan struct{}),
+	}
+	if d.meter == nil {
+		d.meter = noMeter{}
+	}
+	for _, r := range o.Registries {
+		d.registries = append(d.registries, newRegistry(r, d.meter, d.mail))
+	}
+	return d, nil
+}
+
+// Run guards until ctx ends, or a registry refuses its set-up. It leaves what
+// it published in place, and the registries open.
+func (d *Daemon) Run(ctx context.Context) error {
+	g, ctx := errgroup.WithContext(ctx)
+	for _, r := range d.registries {
+		r.Select(d.settings.mode)
+		g.Go(func() error { return r.Run(ctx, &r.inbox) })
+	}
+	g.Go(func() error {
+		var probing sync.WaitGroup
+		d.loop(ctx, &probing)
+		close(d.stopped)
+		probing.Wait()
+		d.settings.close()
+		return nil
+	})
+	return g.Wait()
+}
+
+func (d *Daemon) loop(ctx context.Context, probing *sync.WaitGroup) {
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	sweep := time.NewTicker(sweepEvery)
+	defer sweep.Stop()
+	var armed time.Time
+	for {
+		var call func(time.Time)
+		select {
+		case <-ctx.Done():
+		case <-timer.C:
+			armed = time.Time{}
+		case <-d.mail:
+			d.readMail(time.Now())
+		case r := <-d.probes.results:
+			d.takeResults(ctx, r)
+		case call = <-d.calls:
+			// Whoever saw the daemon ready must also see the pools that made it so.
+			d.readMail(time.Now())
+		case now := <-sweep.C:
+			d.sweep(now)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		now := time.Now()
+		d.decideDue(now)
+		if call != nil {
+			call(now)
+		}
+		wake := d.probes.start(ctx, now, probing, d.ledger.probeStarted)
+		if next, ok := d.decisions.peek(); ok && (wake.IsZero() || next.due.Before(wake)) {
+			wake = next.due
+		}
+		if !wake.IsZero() && !wake.Equal(armed) {
+			armed = wake
+			timer.Reset(wake.Sub(now))
+		}
+	}
+}
+
+// call runs f on the loop and waits for it.
+func (d *Daemon) call(ctx context.Context, f func(now time.Time)) error {
+	done := make(chan struct{})
+	select {
+	case d.calls <- func(now time.Time) { f(now); close(done) }:
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-d.stopped:
+		return ErrStopped
+	}
+	select {
+	case <-done:
+		return nil
+	case <-d.stopped:
+		return ErrStopped
+	}
+}
+
+// Ping returns once the reconcile loop has gone round.
+func (d *Daemon) Ping(ctx context.Context) error {
+	return d.call(ctx, func(time.Time) {})
+}
+
+// Ready is nil when every registry is being watched and written, and else names the problem.
+func (d *Daemon) Ready() error {
+	var errs []error
+	for _, r := range d.registries {
+		switch s := r.inbox.currentStatus(); {
+		case s.Ready:
+		case s.Problem == "":
+			errs = append(errs, fmt.Errorf("%s: not read yet", r.Name()))
+		default:
+			errs = append(errs, fmt.Errorf("%s: %s", r.Name(), s.Problem))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Reload swaps in the service blocks of cfg. Evidence, routing and
+// reservations carry over. If it fails, the old blocks stay.
+func (d *Daemon) Reload(ctx context.Context, cfg *config.Config) error {
+	next, err := newSettings(cfg)
+	if err != nil {
+		return err
+	}
+	retired := next
+	err = d.call(ctx, func(now time.Time) {
+		retired, d.settings = d.settings, next
+		for _, r := range d.registries {
+			r.Select(next.mode)
+			for _, p := range r.pools {
+				d.sync(p, p.view, now)
+			}
+		}
+	})
+	retired.close()
+	return err
+}
+
+func (d *Daemon) sweep(now time.Time) {
+	d.ledger.sweep(now)
+	for _, r := range d.registries {
+		for _, p := range r.pools {
+			if p.abandoned(now) {
+				d.drop(p, now)
+			}
+		}
+	}
+}

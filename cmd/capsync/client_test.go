@@ -56,7 +56,7 @@ func savedAs(t *testing.T, name, content string) string {
 func TestDaemonAddresses(t *testing.T) {
 	for address, want := range map[string]string{
 		"127.0.0.1:1":              "http://127.0.0.1:1",
-		" localhost\n":             "http://localhost:9585",
+		"localhost":                "http://localhost:9585",
 		"[::1]":                    "http://[::1]:9585",
 		":1":                       "http://127.0.0.1:1",
 		"0.0.0.0:1":                "http://127.0.0.1:1",

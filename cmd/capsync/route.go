@@ -130,7 +130,7 @@ func route(ctx context.Context, w io.Writer, client *apiClient, request daemon.R
 func routeLines(s screen, answer daemon.RouteAnswer, now time.Time) []string {
 	var lines []string
 	if len(answer.Grants) > 0 {
-		grants := table{columns: []column{{title: "INSTANCE", shrinks: true}, {title: "ADDRESS"}, {title: "TIER", worth: useful}, {title: "GRANT"}}}
+		grants := table{columns: []column{{title: "INSTANCE", shrinks: true}, {title: "ADDRESS"}, {title: "TIER", worth: extra}, {title: "GRANT"}}}
 		for _, g := range answer.Grants {
 			name := guard.Key{Node: g.Node, ID: g.ResourceID}.String()
 			grants.add(cell{text: name}, cell{text: g.Address}, cell{text: g.Tier}, cell{text: formatAmounts(g.Amount)})

@@ -4,11 +4,13 @@ import (
 	"crypto/tls"
 	"errors"
 	"io/fs"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -109,5 +111,23 @@ func TestATakenAddressIsNamed(t *testing.T) {
 	_, err := api.Listen(api.Config{Listen: s.Addr}, &s.Daemon, api.NewMetrics(true), hclog.NewNullLogger())
 	if err == nil || !strings.Contains(err.Error(), s.Addr) || !strings.Contains(err.Error(), "another capsync") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestSilentConnectionsAreBoundedAndDropped(t *testing.T) {
+	t.Parallel()
+	const maxConnections, readTimeout = 512, 10 * time.Second
+	s := apitest.Start(t, api.Config{}, nil)
+	start := time.Now()
+	for range maxConnections {
+		defer testbed.Must(net.Dial("tcp", s.Addr)).Close()
+	}
+	client := http.Client{Timeout: testbed.Patience}
+	resp, err := client.Get(s.URL + "/healthz")
+	if err != nil {
+		t.Fatalf("the silent connections were never dropped: %v", err)
+	}
+	if resp.Body.Close(); time.Since(start) < readTimeout {
+		t.Error("a connection past the limit was served before any was dropped")
 	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -15,10 +16,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/probe"
 )
+
+const lookupTimeout = 10 * time.Second
 
 type probeOptions struct {
 	config, service, id string
@@ -30,26 +34,27 @@ type probeOptions struct {
 func newProbeCommand() *cobra.Command {
 	var o probeOptions
 	cmd := &cobra.Command{
-		Use:   "probe URL",
+		Use:   "probe [URL]",
 		Short: "Probe one instance and explain the reading",
 		Long: `Probe one instance, once, and show each quota, the one that binds, the verdict, and what
-was ignored. No daemon or registry is needed.
+was ignored. No daemon is needed.
 
-With --config and --service, that service's probe is sent, and URL stands for the instance's
-registered address. A path in URL replaces the configured one.
+With --config and --service, that service's probe is sent: to a registered instance, or to URL
+as if that were its address. A path in URL replaces the configured one.
 
 The exit status is 0 if the instance answered, whatever it said, and 1 if it did not.`,
 		Example: `  capsync probe https://api.github.com/rate_limit
-  capsync probe 10.0.0.2:8080 --config capsync.hcl --service api --id api-2 --json`,
-		Args:              cobra.ExactArgs(1),
+  capsync probe --config capsync.hcl --service api --id api-2
+  capsync probe 10.0.0.2:8080 --config capsync.hcl --service api --json`,
+		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, args []string) error { return o.run(cmd, args[0]) },
+		RunE:              func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
 	}
 	addConfigFlag(cmd, &o.config)
 	flags := cmd.Flags()
 	flags.StringVar(&o.service, "service", "", "the service whose probe and policy to use")
 	flags.StringSliceVar(&o.tags, "tag", nil, "the instance's tags, where they decide between service blocks")
-	flags.StringVar(&o.id, "id", "", "the instance's id or node/id, for instance blocks and receipts")
+	flags.StringVar(&o.id, "id", "", "the instance's id or node/id")
 	flags.StringArrayVarP(&o.headers, "header", "H", nil, `a header to send, as "Name: value"`)
 	flags.DurationVar(&o.timeout, "timeout", 0, "how long to wait, if not the probe's own timeout")
 	flags.BoolVar(&o.asJSON, "json", false, "print JSON")
@@ -57,21 +62,34 @@ The exit status is 0 if the instance answered, whatever it said, and 1 if it did
 	return cmd
 }
 
-func (o probeOptions) run(cmd *cobra.Command, address string) error {
-	service, err := o.block()
+func (o probeOptions) run(cmd *cobra.Command, args []string) error {
+	if len(args) == 0 && o.service == "" {
+		return usageError(errors.New("name what to probe: a URL, or --config and --service"))
+	}
+	cfg, err := loadConfig(o.config)
 	if err != nil {
 		return err
 	}
-	cfg, target, err := o.aim(service.Probe, address)
-	if err != nil {
-		return usageError(err)
+	var service config.Service
+	var target probe.Target
+	if len(args) == 0 {
+		service, target, err = o.fromRegistry(cmd, cfg)
+	} else if service, target, err = o.fromURL(cfg, args[0]); err != nil {
+		err = usageError(err)
 	}
-	prober, err := probe.New(cfg)
+	if err != nil {
+		return err
+	}
+	service.Probe.Timeout = cmp.Or(o.timeout, service.Probe.Timeout)
+	prober, err := probe.New(service.Probe)
 	if err != nil {
 		return usageError(err)
 	}
 	defer prober.Close()
-	endpoint, _ := prober.Endpoint(target) // warnings are about metadata, and there is none
+	endpoint, warnings := prober.Endpoint(target)
+	for _, warning := range warnings {
+		warnf(cmd, "%s", warning)
+	}
 	explained := endpoint.Explain(cmd.Context())
 	report, err := newProbeReport(explained, target.ID, service.Policy)
 	if err != nil {
@@ -88,23 +106,66 @@ func (o probeOptions) run(cmd *cobra.Command, address string) error {
 	return err
 }
 
-// block finds the service's block. Without --tag, a block's tag is taken to match.
-func (o probeOptions) block() (*config.Service, error) {
-	cfg, err := loadConfig(o.config)
+// block finds the service's block for an instance with these tags.
+func (o probeOptions) block(cfg *config.Config, tags []string) (config.Service, error) {
+	if s := cfg.Match(cmp.Or(o.service, "any"), tags); s != nil {
+		return *s, nil
+	}
+	var names []string
+	for _, s := range cfg.Services {
+		names = append(names, strconv.Quote(s.Name))
+	}
+	return config.Service{}, fmt.Errorf("no service block of %s matches %q and its tags: it has %s", o.config, o.service, strings.Join(names, ", "))
+}
+
+// fromRegistry takes a registered instance, with its tags and metadata, as the daemon would.
+func (o probeOptions) fromRegistry(cmd *cobra.Command, cfg *config.Config) (config.Service, probe.Target, error) {
+	if len(o.headers) > 0 || len(o.tags) > 0 {
+		return config.Service{}, probe.Target{}, usageError(errors.New("--header and --tag go with a URL"))
+	}
+	found, err := o.lookUp(cmd, cfg)
+	if len(found) == 0 {
+		return config.Service{}, probe.Target{}, cmp.Or(err, fmt.Errorf("no instance of %s is registered: check --service and --id, or give a URL", strings.TrimSpace(o.service+" "+o.id)))
+	}
+	in := found[0]
+	if len(found) > 1 {
+		warnf(cmd, "probing %s, the first of %d instances: --id chooses another", in.Key, len(found))
+	}
+	service, err := o.block(cfg, in.Tags)
+	return service, probe.Target{Service: o.service, Key: in.Key, Host: in.Host, Port: in.Port, Meta: in.Meta}, err
+}
+
+func (o probeOptions) lookUp(cmd *cobra.Command, cfg *config.Config) (found []adapters.Instance, err error) {
+	all, err := openRegistries(cfg, true, commandLog(cmd.ErrOrStderr()))
 	if err != nil {
 		return nil, err
 	}
+	defer all.close()
+	for _, r := range all {
+		ctx, cancel := context.WithTimeout(cmd.Context(), lookupTimeout)
+		pool, failed := r.Lookup(ctx, o.service)
+		if cancel(); failed != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", r.Name(), failed))
+		}
+		found = append(found, pool.Instances...)
+	}
+	return slices.DeleteFunc(found, func(in adapters.Instance) bool { return o.id != "" && o.id != in.ID && o.id != in.String() }), err
+}
+
+// fromURL takes the URL as an instance's address. Without --tag, a block's tag is taken to match.
+func (o probeOptions) fromURL(cfg *config.Config, address string) (config.Service, probe.Target, error) {
 	tags := o.tags
-	var names []string
-	for _, s := range cfg.Services {
-		if names = append(names, strconv.Quote(s.Name)); len(o.tags) == 0 || o.config == "" {
+	if len(tags) == 0 || o.config == "" {
+		for _, s := range cfg.Services {
 			tags = append(tags, s.Tag)
 		}
 	}
-	if s := cfg.Match(cmp.Or(o.service, "any"), tags); s != nil {
-		return s, nil
+	var target probe.Target
+	service, err := o.block(cfg, tags)
+	if err == nil {
+		service.Probe, target, err = o.aim(service.Probe, address)
 	}
-	return nil, usageError(fmt.Errorf("no service block of %s matches %q: it has %s", o.config, o.service, strings.Join(names, ", ")))
+	return service, target, err
 }
 
 // aim lays the command line over the service's probe. Its errors never quote the URL, which may hold a secret.
@@ -137,7 +198,6 @@ func (o probeOptions) aim(cfg probe.Config, address string) (probe.Config, probe
 			cfg.Instances[i].Path = ""
 		}
 	}
-	cfg.Timeout = cmp.Or(o.timeout, cfg.Timeout)
 	cfg.Headers, err = o.withHeaders(cfg.Headers, u.User)
 	if len(cfg.AllowedHosts) == 0 && len(cfg.Headers) > 0 {
 		cfg.AllowedHosts = []string{target.Host} // they were typed for this very host

@@ -1,0 +1,121 @@
+//go:build interop
+
+package interop
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/go-chi/httprate"
+
+	"github.com/capsync/capsync/internal/testbed"
+)
+
+// Each limiter allows this many requests in a window that no test outlasts.
+const (
+	limit  = 2000
+	window = 24 * time.Hour
+)
+
+// A limiter starts on a port, with its whole limit, and gives the function that stops it.
+type limiter func(t *testing.T, port int) (stop func())
+
+func run(t *testing.T, port int, program string, args ...string) (stop func()) {
+	t.Helper()
+	path, err := testbed.Tool(program)
+	if err != nil {
+		// Debian keeps nginx off the PATH of ordinary users.
+		if path, _ = exec.LookPath(filepath.Join("/usr/sbin", program)); path == "" {
+			t.Fatalf("%v (or run e2e/interop/install.sh)", err)
+		}
+	}
+	process := testbed.Must(testbed.Start(exec.Command(path, args...)))
+	stop = func() { process.Stop(syscall.SIGKILL) }
+	t.Cleanup(stop)
+	testbed.Eventually(t, program+" listens", func() error {
+		c, err := net.Dial("tcp", testbed.Addr(port))
+		if err != nil {
+			return fmt.Errorf("%w\n%s", err, process.Output())
+		}
+		return c.Close()
+	})
+	return stop
+}
+
+func writeFile(t *testing.T, name, content string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), name)
+	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func application(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok") }
+
+func backend(t *testing.T) string {
+	server := httptest.NewServer(http.HandlerFunc(application))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func nginx(t *testing.T, port int) func() {
+	config := writeFile(t, "nginx.conf", fmt.Sprintf(`
+daemon off;
+master_process off;
+pid nginx.pid;
+error_log stderr crit;
+events {}
+http {
+  access_log off;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+  limit_req_zone $server_port zone=all:1m rate=1r/m;
+  server {
+    listen 127.0.0.1:%d;
+    location / { limit_req zone=all burst=%d nodelay; proxy_pass %s; }
+  }
+}`, port, limit, backend(t)))
+	return run(t, port, "nginx", "-e", "stderr", "-p", filepath.Dir(config), "-c", config)
+}
+
+func traefik(t *testing.T, port int) func() {
+	routes := writeFile(t, "routes.yml", fmt.Sprintf(`
+http:
+  routers:
+    api: {rule: "PathPrefix(%[1]s/%[1]s)", service: api, middlewares: [limit]}
+  middlewares:
+    limit:
+      rateLimit: {average: 1, period: 1h, burst: %d}
+  services:
+    api:
+      loadBalancer:
+        servers: [{url: %q}]
+`, "`", limit, backend(t)))
+	return run(t, port, "traefik", "--entrypoints.web.address="+testbed.Addr(port), "--providers.file.filename="+routes,
+		"--global.checknewversion=false", "--global.sendanonymoususage=false")
+}
+
+func express(mode string) limiter {
+	return func(t *testing.T, port int) func() {
+		return run(t, port, "node", "express/server.mjs", strconv.Itoa(port), strconv.Itoa(limit), fmt.Sprint(window.Milliseconds()), mode)
+	}
+}
+
+func goChiHTTPRate(t *testing.T, port int) func() {
+	// Its windows are aligned to the clock, so only a very long one is sure not to turn during a test.
+	limited := httprate.NewRateLimiter(limit, 365*window).Handler(http.HandlerFunc(application))
+	server := &httptest.Server{Listener: testbed.Must(net.Listen("tcp", testbed.Addr(port))), Config: &http.Server{Handler: limited}}
+	server.Start()
+	t.Cleanup(server.Close)
+	return server.Close
+}

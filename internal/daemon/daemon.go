@@ -69,7 +69,7 @@ func New(o Options) (*Daemon, error) {
 		d.meter = noMeter{}
 	}
 	for _, r := range o.Registries {
-		d.registries = append(d.registries, newRegistry(r, d.meter, d.mail))
+		d.registries = append(d.registries, d.newRegistry(r))
 	}
 	return d, nil
 }

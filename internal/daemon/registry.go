@@ -5,8 +5,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/text"
 )
 
 // registry is an adapter with what the loop knows of it.
@@ -19,14 +22,18 @@ type registry struct {
 	overrides map[string][]guard.Override
 }
 
-func newRegistry(r adapters.Registry, meter Meter, mail chan<- struct{}) *registry {
-	return &registry{Registry: r, inbox: inbox{name: r.Name(), meter: meter, mail: mail}, pools: map[string]*pool{}}
+func (d *Daemon) newRegistry(r adapters.Registry) *registry {
+	return &registry{
+		Registry: r, pools: map[string]*pool{},
+		inbox: inbox{name: r.Name(), log: d.log.With("registry", text.Clean(r.Name())), meter: d.meter, mail: d.mail},
+	}
 }
 
 // inbox is the adapter's observer. It keeps only the latest view of each
 // pool, so an adapter never waits for the loop and nothing piles up.
 type inbox struct {
 	name  string
+	log   hclog.Logger
 	meter Meter
 	mail  chan<- struct{}
 
@@ -82,6 +89,12 @@ func (b *inbox) Overrides(all []guard.Override) {
 func (b *inbox) Status(s adapters.Status) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	switch was := b.status; {
+	case s.Problem != "" && s.Problem != was.Problem:
+		b.log.Warn("registry problem", "ready", s.Ready, "problem", text.Clean(s.Problem))
+	case s.Problem == "" && s.Ready && (!was.Ready || was.Problem != ""):
+		b.log.Info("registry ready")
+	}
 	b.status = s
 }
 

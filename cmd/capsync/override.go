@@ -48,7 +48,7 @@ clear removes only the one with the same SERVICE and ID. An override can empty a
   capsync override api api-2 clear`,
 		Args:              cobra.RangeArgs(2, 3),
 		ValidArgsFunction: completeOverride,
-		RunE:              func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
+		RunE:              o.run,
 	}
 	addConfigFlag(cmd, &o.path)
 	cmd.Flags().DurationVar(&o.duration, "for", time.Hour, "how long the override lasts")
@@ -64,7 +64,7 @@ func completeOverride(_ *cobra.Command, args []string, _ string) ([]string, cobr
 }
 
 // parse gives an override with no routing for clear.
-func (o overrideOptions) parse(args []string) (guard.Override, error) {
+func (o *overrideOptions) parse(args []string) (guard.Override, error) {
 	want, action := guard.Override{V: guard.RecordVersion, Service: args[0]}, args[len(args)-1]
 	if len(args) == 3 {
 		want.Instance = args[1]
@@ -83,7 +83,7 @@ func (o overrideOptions) parse(args []string) (guard.Override, error) {
 	return want, nil
 }
 
-func (o overrideOptions) run(cmd *cobra.Command, args []string) error {
+func (o *overrideOptions) run(cmd *cobra.Command, args []string) error {
 	want, err := o.parse(args)
 	if err != nil {
 		return usageError(err)
@@ -122,7 +122,7 @@ func (o overrideOptions) run(cmd *cobra.Command, args []string) error {
 }
 
 // apply changes one registry if the override concerns it, and gives the pool that it found there.
-func (o overrideOptions) apply(cmd *cobra.Command, r adapters.Registry, want guard.Override) (adapters.Pool, error) {
+func (o *overrideOptions) apply(cmd *cobra.Command, r adapters.Registry, want guard.Override) (adapters.Pool, error) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), overrideTimeout)
 	defer cancel()
 	pool, err := r.Lookup(ctx, want.Service)

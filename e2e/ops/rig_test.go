@@ -142,7 +142,7 @@ func awaitLog(t *testing.T, p *testbed.Process, parts ...string) {
 }
 
 // wantRun runs a capsync command, and checks its exit status and what it says on either stream.
-func wantRun(t *testing.T, args []string, code int, parts ...string) string {
+func wantRun(t *testing.T, args []string, code int, parts ...string) {
 	t.Helper()
 	got := capsyncbed.Run(t, args...)
 	said := got.Stdout + got.Stderr
@@ -150,7 +150,6 @@ func wantRun(t *testing.T, args []string, code int, parts ...string) string {
 		t.Fatalf("capsync %v exited %d, not %d:\n%s", args, got.Code, code, said)
 	}
 	wantText(t, said, parts...)
-	return said
 }
 
 func wantExit(t *testing.T, got, want int) {

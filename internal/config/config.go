@@ -3,6 +3,7 @@
 package config
 
 import (
+	"bytes"
 	"fmt"
 	"path/filepath"
 	"reflect"
@@ -54,6 +55,10 @@ func load(path string, withServices bool) (*Config, error) {
 	source, err := readText(path)
 	if err != nil {
 		return nil, fmt.Errorf("read config: %w", err)
+	}
+	if len(bytes.TrimSpace(source)) == 0 {
+		// Most likely a failed write. Taken as the defaults, it would release every service on a reload.
+		return nil, fmt.Errorf("read config: %s is empty: for the defaults, leave out --config or write consul {}", path)
 	}
 	body, diags := parse(path, source)
 	if diags.HasErrors() {

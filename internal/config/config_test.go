@@ -115,7 +115,7 @@ func TestEveryKeyReachesItsSetting(t *testing.T) {
 }
 
 func TestDefaults(t *testing.T) {
-	wantEqual(t, "an empty file", load(t, ""), config.Default())
+	wantEqual(t, "a file that sets nothing", load(t, "# nothing"), config.Default())
 	wantEqual(t, "nulls", load(t, "listen = null\nconsul { mode = null }"), config.Default())
 
 	cfg := load(t, `service "api" {}`)

@@ -39,8 +39,10 @@ func (f faults) Error() string {
 func describe(diag *hcl.Diagnostic) string {
 	message := diag.Summary
 	switch {
-	case diag.Summary == "Invalid JSON keyword", diag.Summary == "Variables not allowed":
-		// HCL would quote the bare word, or speak of variables that capsync doesn't have.
+	case diag.Summary == "Invalid JSON keyword":
+		// HCL would quote the word, which may be a secret.
+		message = "This is not a JSON value: text needs double quotes, and a number must be finite."
+	case diag.Summary == "Variables not allowed":
 		message = `Text needs double quotes. Write env("NAME") for an environment variable, and $${ for a literal ${.`
 	case diag.Detail != "":
 		message += ": " + strings.ReplaceAll(diag.Detail, "\n", " ")

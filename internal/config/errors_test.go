@@ -76,7 +76,7 @@ func TestAFaultHasItsLineAndCause(t *testing.T) {
 		{inService(`hold = "-1s"`), 2, "is not from 0s"},
 		{inService(`client_lag = "2000000h"`), 2, "to 720h"},
 		{inService("min_available = 0"), 2, "count of 1 or more"},
-		{inService(`on_unknown = "withold"`), 2, `Did you mean "withhold"?`},
+		{inService(`on_unknown = "withhld"`), 2, `Did you mean "withhold"?`},
 		{inService(`observe = "yes"`), 2, "true, false"},
 		{inService(`off_peak = "22:00-06:00 Mars/Base"`), 2, "Mars/Base"},
 		{inService(`tier "a" { cost = -1 }`), 2, "zero or more"},
@@ -182,6 +182,7 @@ func TestWhatIsNoConfigFileIsRefused(t *testing.T) {
 		filepath.Join(dir, "absent"): "no such file",
 		dir:                          "is a directory",
 		write(t, filepath.Join(dir, "big"), strings.Repeat("\n", 1<<20+1)): "larger than the limit of 1 MiB",
+		write(t, filepath.Join(dir, "blank"), "\ufeff\r\n"):                "is empty",
 		write(t, filepath.Join(dir, "binary"), "\x7fELF\x00\x00\x01"):      "not text",
 	} {
 		if _, err := config.Load(path); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -53,7 +54,7 @@ func withMark(raw []byte) []byte {
 	return raw
 }
 
-// parse reads either syntax. The content tells which: native HCL never begins with a brace.
+// parse reads either syntax. JSON shows by the name or the content: native HCL never begins with a brace.
 func parse(path string, source []byte) (hcl.Body, hcl.Diagnostics) {
 	if at, ok := tooDeep(source); ok {
 		return nil, hcl.Diagnostics{{
@@ -64,7 +65,7 @@ func parse(path string, source []byte) (hcl.Body, hcl.Diagnostics) {
 	}
 	var file *hcl.File
 	var diags hcl.Diagnostics
-	if bytes.HasPrefix(bytes.TrimSpace(source), []byte("{")) {
+	if filepath.Ext(path) == ".json" || bytes.HasPrefix(bytes.TrimSpace(source), []byte("{")) {
 		file, diags = json.Parse(source, path)
 	} else {
 		file, diags = hclsyntax.ParseConfig(source, path, hcl.InitialPos)

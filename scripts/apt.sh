@@ -7,7 +7,6 @@ packages=()
 for program in "$@"; do
 	command -v "$program" >/dev/null && continue
 	case $program in
-	chromium) command -v chromium-browser >/dev/null || command -v google-chrome >/dev/null || packages+=(chromium) ;;
 	curl) packages+=(curl ca-certificates) ;;
 	gcc) packages+=(gcc libc6-dev) ;;
 	node) packages+=(nodejs) ;;

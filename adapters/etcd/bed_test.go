@@ -29,6 +29,8 @@ const (
 	quiet = 500 * time.Millisecond
 )
 
+func TestMain(m *testing.M) { etcdbed.RunTests(m) }
+
 // bed is a cluster with one catalog. A test may change config and catalog before it opens a registry.
 type bed struct {
 	*etcdbed.Cluster

@@ -21,8 +21,9 @@ const (
 	// emptyGrace is how long the last key of a pool stays in the mirror, for the
 	// daemon to bring a withheld instance back. Resolvers cache an empty answer.
 	emptyGrace = 500 * time.Millisecond
-	// fullPause is the time between attempts to write to an etcd that is out of space.
-	fullPause = time.Second
+	// fullPause is the time between attempts to put a key into an etcd that is
+	// out of space. It is longer than a pool is postponed, so that deletes get a turn.
+	fullPause = 4 * emptyGrace
 )
 
 // engine is the state of one Run. It lives on Run's goroutine, and outlasts sessions.
@@ -224,7 +225,7 @@ func (e *engine) write(ctx context.Context, changes []change) error {
 	e.fullUntil = time.Now().Add(fullPause)
 	e.status.fail(err)
 	for _, c := range changes {
-		e.view.dirty[c.pool] = struct{}{}
+		e.postpone(c.pool) // not at once: past its quota, etcd 3.4 refuses deletes in a transaction too
 	}
 	return nil
 }

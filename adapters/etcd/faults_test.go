@@ -68,12 +68,14 @@ func TestOutOfSpaceWithholdsNothingMore(t *testing.T) {
 			d.Publish(adaptertest.NextRecord("api", d.Await(t, "api", "a", adaptertest.Owned), guard.Withhold))
 			d.AwaitProblem(t, "etcdctl alarm disarm")
 			b.Deregister(t, "api", "gone")
-			b.awaitMirror(t, "a", "b")
-			testbed.Throughout(t, 3*quiet, "a stays in, and the status not ready", func() error {
+			if !binary { // etcd 3.4 may refuse every transaction by now
+				b.awaitMirror(t, "a", "b")
+			}
+			testbed.Throughout(t, 5*quiet, "a stays in, and the status not ready", func() error {
 				if d.LastStatus().Ready {
 					return errors.New("it is ready")
 				}
-				return b.mirrors(t, "a", "b")()
+				return b.Holds(t, mirror+"api/a", "")()
 			})
 
 			b.Delete(t, "/filler")

@@ -98,6 +98,9 @@ func (w *watches) check(ctx context.Context, c *conn, l layout) error {
 		reads, seen = append(reads, clientv3.OpGet(prefix, clientv3.WithCountOnly())), max(seen, w.all[i].seen)
 	}
 	resp, err := c.op(ctx, l.action("read"), clientv3.OpTxn(nil, reads, nil))
+	if errors.Is(err, rpctypes.ErrNoSpace) {
+		return nil // etcd 3.4 refuses even this, and a write that fails will say so
+	}
 	if err != nil {
 		return err
 	}

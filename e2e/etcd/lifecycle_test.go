@@ -33,7 +33,7 @@ func TestAnInstanceThatReportsNothingIsLivenessOnly(t *testing.T) {
 
 func TestMovingHeadroomCostsNoRevision(t *testing.T) {
 	s := embedded(t)
-	d := capsyncbed.StartReady(s, s.config())
+	d := capsyncbed.StartReady(s, strings.Replace(s.config(), `"2s"`, `"500ms"`, 1))
 	// On a stalled machine evidence goes stale, which is a change of verdict: so try until one spell is quiet.
 	testbed.Eventually(s, "headroom has moved five times at one revision", func() error {
 		s.servers["a"].Refill()
@@ -105,7 +105,7 @@ func TestOverlappingPrefixesAreRefused(t *testing.T) {
 func TestAnAdvertisePrefixWithForeignKeysIsRefused(t *testing.T) {
 	s := embedded(t)
 	s.etcd.Put(s, mirror+"flags/dark-mode", "on")
-	s.requireRefused(mirror+"flags/dark-mode")
+	s.requireRefused(mirror + "flags/dark-mode")
 }
 
 func (s *scene) requireRefused(text string) {

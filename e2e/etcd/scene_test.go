@@ -30,6 +30,8 @@ const (
 	quiet = time.Second
 )
 
+func TestMain(m *testing.M) { etcdbed.RunTests(m) }
+
 // scene is a cluster where the instances a, b and c of the service api are registered for gRPC.
 type scene struct {
 	*testing.T
@@ -70,6 +72,7 @@ func (s *scene) register(id string) {
 }
 
 // config probes a path that spends no quota, so a headroom stays where a test puts it.
+// The interval is long enough that a stalled machine doesn't make evidence stale.
 func (s *scene) config() string {
 	return fmt.Sprintf(`log_level = "debug"
 etcd {
@@ -80,7 +83,7 @@ service "api*" {
   hold = "100ms"
   probe "headers" {
     path          = %q
-    interval      = "500ms"
+    interval      = "2s"
     max_quota_pct = 100
   }
 }

@@ -6,11 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"flag"
 	"fmt"
 	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -249,3 +251,12 @@ func (m *Member) startBinary(peers string) error {
 }
 
 func urls(raw string) []url.URL { return []url.URL{*testbed.Must(url.Parse(raw))} }
+
+// RunTests is the body of a TestMain. Tests of etcd mostly wait for leases and
+// elections, so it runs more of them at once than a small machine has cores.
+func RunTests(m *testing.M) {
+	if err := flag.Set("test.parallel", fmt.Sprint(max(4, runtime.GOMAXPROCS(0)))); err != nil {
+		panic(err)
+	}
+	m.Run()
+}

@@ -74,7 +74,7 @@ func (v *view) audit(ctx context.Context) {
 		rest := auditRest
 		if errors.Is(err, errNoACLs) {
 			err, rest = nil, auditIdle
-		} else if err != nil || len(denied) > 0 {
+		} else if err != nil {
 			rest = auditRetry
 		}
 		if err == nil {
@@ -90,7 +90,9 @@ func (v *view) audit(ctx context.Context) {
 			}
 			// A token may be meant to see only some services, as long as it sees one.
 			minor := p == allServices && len(v.poolsWhere(func(p *pool) bool { return p.active })) > 0
-			v.board.set(sourceACL+" "+p.Resource, problem, minor)
+			if v.board.set(sourceACL+" "+p.Resource, problem, minor); problem != nil && !minor {
+				rest = auditRetry
+			}
 		}
 		v.board.fail(sourceACL, err)
 		v.client.pause(ctx, rest)

@@ -168,3 +168,15 @@ func TestTLS(t *testing.T) {
 		d.Await(t, "api", "a", func(in adapters.Instance) bool { return in.Live })
 	}
 }
+
+func TestATokenForOneServiceIsReadyAndSaysWhatItCannotSee(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, consul.ModeAgent, consulbed.Options{ACL: true})
+	b.add(t, instance("api", "a"))
+	b.cfg.Token = b.token(t, strings.Replace(consulbed.Policy(t, "agent"), `service_prefix ""`, `service "api"`, 1)).SecretID
+	d := b.start(t)
+	d.Route(t, "api", "a", guard.Withhold)
+	if problem := d.LastStatus().Problem; !strings.Contains(problem, "service:read on every service") {
+		t.Errorf("the problem is %q", problem)
+	}
+}

@@ -104,7 +104,7 @@ func (a *agent) claim(ctx context.Context, v *view) {
 			selector := v.currentSelector()
 			claims := map[string]claim{}
 			for _, s := range node.services {
-				if selector(s.Service, s.Tags) != adapters.Ignore {
+				if s.Kind != api.ServiceKindConnectProxy && selector(s.Service, s.Tags) != adapters.Ignore {
 					sum := digest(node.name, s.ID, fmt.Sprint(s.ModifyIndex))
 					claims[s.Service] = claim{digest: claims[s.Service].digest + sum, fence: unfenced}
 				}

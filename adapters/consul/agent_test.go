@@ -169,9 +169,31 @@ func TestAnIndexOfZeroDoesNotSpin(t *testing.T) {
 	})
 }
 
-func TestTheServersOwnServiceIsNeverOwned(t *testing.T) {
+func TestServersAndSidecarsAreNeverOwned(t *testing.T) {
 	t.Parallel()
-	if got := newBed(t, consul.ModeAgent, consulbed.Options{}).start(t).Instances("consul"); len(got) > 0 {
-		t.Errorf("it is reported as %+v", got)
+	b := newBed(t, consul.ModeAgent, consulbed.Options{})
+	must(t, b.Client.Agent().ServiceRegister(&api.AgentServiceRegistration{
+		Kind: api.ServiceKindConnectProxy, Name: "api-sidecar-proxy", Port: 21000,
+		Proxy: &api.AgentServiceConnectProxyConfig{DestinationServiceName: "api"},
+	}))
+	d := b.start(t)
+	if got := append(d.Instances("consul"), d.Instances("api-sidecar-proxy")...); len(got) > 0 {
+		t.Errorf("they are reported as %+v", got)
 	}
+}
+
+func TestAVerdictOutlivesTheDaemonAndTheAgent(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, consul.ModeAgent, consulbed.Options{Persistent: true})
+	b.add(t, instance("api", "a"))
+	first := b.start(t)
+	record := first.Route(t, "api", "a", guard.Warn)
+	first.Stop()
+	must(t, b.Client.Agent().Reload())
+	must(t, b.Restart())
+	checks, err := b.Client.Agent().Checks()
+	if c := checks["capsync:a"]; c == nil || c.Status != api.HealthWarning {
+		t.Fatalf("the agent has %+v, %v", c, err)
+	}
+	b.start(t).Await(t, "api", "a", func(in adapters.Instance) bool { return in.Live && in.Record != nil && in.Record.Seq == record.Seq })
 }

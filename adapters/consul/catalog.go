@@ -51,6 +51,7 @@ func (c *catalog) loops() []loop {
 }
 
 func (c *catalog) watchServices(ctx context.Context) {
+	var index uint64
 	c.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
 		q.NodeMeta = map[string]string{"external-node": "true"}
 		services, meta, err := c.client.Catalog().Services(q)
@@ -60,10 +61,12 @@ func (c *catalog) watchServices(ctx context.Context) {
 		for _, tags := range services {
 			slices.Sort(tags)
 		}
+		moved := meta.LastIndex != index
+		index = meta.LastIndex
 		// A change that the list shows costs only the reads of the services that it names.
 		if last := c.services.Swap(&services); last == nil || !maps.EqualFunc(*last, services, slices.Equal) {
 			c.reclaim.raise()
-		} else if meta.LastIndex != q.WaitIndex {
+		} else if moved {
 			c.registered.raise()
 		}
 		return meta, nil

@@ -120,6 +120,7 @@ func (c *client) watch(ctx context.Context, ask query, done func(error) bool) {
 		}
 		queryCtx, cancel := context.WithTimeout(ctx, blockFor+callTimeout)
 		unlink := context.AfterFunc(epoch, cancel)
+		began := time.Now()
 		meta, err := ask((&api.QueryOptions{WaitIndex: index, WaitTime: blockFor}).WithContext(queryCtx))
 		unlink()
 		cancel()
@@ -135,9 +136,14 @@ func (c *client) watch(ctx context.Context, ask query, done func(error) bool) {
 				failing = false
 				c.wakeAll()
 			}
-			// An index can go back, after a restore. Waiting on 0 would not block.
-			index = max(meta.LastIndex, 1)
 			backoff.Reset()
+			if meta.LastIndex == index && time.Since(began) < blockFor {
+				// A restore ends a query early with the old answer, and takes the index
+				// back: blocking on the old one would miss that.
+				index = 0
+			} else {
+				index = max(meta.LastIndex, 1) // 0 would not block
+			}
 		}
 	}
 }

@@ -3,7 +3,9 @@ package consul
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -90,15 +92,13 @@ func (f *fleet) keepSession(ctx context.Context) {
 
 func (f *fleet) renewOrJoin(w *api.WriteOptions) error {
 	if s := f.session.Load(); s != nil {
-		entry, _, err := f.client.Session().Renew(s.id, w)
-		if err != nil {
-			return err
+		// Session.Renew would leave the reason out of a refusal.
+		_, err := f.client.Raw().Write("/v1/session/renew/"+s.id, nil, nil, w)
+		if err == nil && s.doubted {
+			f.setSession(&session{id: s.id, member: s.member})
 		}
-		if entry != nil {
-			if s.doubted {
-				f.setSession(&session{id: s.id, member: s.member})
-			}
-			return nil
+		if refusal := (api.StatusError{}); !errors.As(err, &refusal) || refusal.Code != http.StatusNotFound {
+			return err
 		}
 		f.setSession(nil)
 	}
@@ -176,7 +176,7 @@ func (f *fleet) share(ctx context.Context) {
 		if steps := f.plan(r); err == nil && len(steps) > 0 {
 			err = f.client.explainFleet(firstFault(f.client.transact(ctx, steps)))
 			f.outdated.Store(true)
-			if err == nil {
+			if err == nil && adapters.Sleep(ctx, linger) {
 				f.reclaim.raise()
 			}
 		}
@@ -192,8 +192,9 @@ func (f *fleet) share(ctx context.Context) {
 
 // firstFault leaves out a lost race for a lock, which the next list shows.
 func firstFault(faults []error) error {
+	races := []string{"lock is already held", "lock delay", "index is stale"}
 	for _, err := range faults {
-		if err != nil && !strings.Contains(err.Error(), "lock is already held") && !strings.Contains(err.Error(), "index is stale") {
+		if err != nil && !slices.ContainsFunc(races, func(race string) bool { return strings.Contains(err.Error(), race) }) {
 			return err
 		}
 	}

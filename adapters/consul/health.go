@@ -42,6 +42,7 @@ type healthEntry struct {
 	}
 	Service struct {
 		ID, Service, Address string
+		Kind                 api.ServiceKind
 		Port                 int
 		Tags                 []string
 		Meta                 map[string]string
@@ -52,9 +53,10 @@ type healthEntry struct {
 // sighting is one instance as one read showed it.
 type sighting struct {
 	adapters.Instance
-	// named is false if its service name differs in case from the one asked for.
+	// ownable is false for a sidecar, which inherits its service's tags but has
+	// no quota, and for a name that differs in case from the one asked for:
 	// Consul serves such names as one pool, but each has its own owner.
-	named bool
+	ownable bool
 	// external is true on a node marked as agentless, and agentRun on one that has an agent.
 	external, agentRun bool
 	// checks are the ids of capsync's checks on it. Only one of them should exist.
@@ -77,7 +79,8 @@ func (c *client) readPool(ctx context.Context, service string, params url.Values
 
 func (e *healthEntry) sighting(service string, cached recordCache) sighting {
 	maps.DeleteFunc(e.Service.Meta, func(key, _ string) bool { return !strings.HasPrefix(key, metaPrefix) })
-	s := sighting{named: e.Service.Service == service, external: e.Node.Meta.External == "true", Instance: adapters.Instance{
+	ownable := e.Service.Service == service && e.Service.Kind != api.ServiceKindConnectProxy
+	s := sighting{ownable: ownable, external: e.Node.Meta.External == "true", Instance: adapters.Instance{
 		Key:  guard.Key{Node: e.Node.Node, ID: e.Service.ID},
 		Host: strings.Trim(cmp.Or(e.Service.Address, e.Node.Address), "[]"),
 		Port: e.Service.Port,

@@ -338,7 +338,7 @@ func (v *view) apply(p *pool, seen []sighting, index, tenure, clock uint64) (ins
 			m = &member{pool: p, key: s.Key}
 		}
 		var r role
-		if s.named {
+		if s.ownable {
 			r = v.role(s)
 		}
 		mode := adapters.Ignore

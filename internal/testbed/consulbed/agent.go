@@ -3,16 +3,14 @@
 package consulbed
 
 import (
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 	"testing"
 
+	"github.com/google/uuid"
 	"github.com/hashicorp/consul/api"
 
 	"github.com/capsync/capsync/internal/testbed"
@@ -57,9 +55,9 @@ type Agent struct {
 	// Client talks to this agent, with Token.
 	Client *api.Client
 
-	opts     Options
-	dir      string
-	serfAddr string
+	opts               Options
+	dir                string
+	serfAddr, raftAddr string
 }
 
 // Launch starts an agent that keeps its files in dir, and waits until its node
@@ -72,7 +70,7 @@ func Launch(dir string, opts Options) (*Agent, error) {
 	if opts.Join != nil {
 		a.Token = opts.Join.Token
 	} else if opts.ACL {
-		a.Token = rand.Text()
+		a.Token = uuid.NewString()
 	}
 	var err error
 	// Another process can take a free port before the agent binds it.
@@ -140,12 +138,8 @@ func (a *Agent) Restart() error {
 
 // IsLeader reports whether this agent leads its cluster.
 func (a *Agent) IsLeader() bool {
-	self, err := a.Client.Agent().Self()
-	if err != nil {
-		return false
-	}
-	stats, _ := json.Marshal(self["Stats"]["consul"])
-	return strings.Contains(string(stats), `"leader":"true"`)
+	leader, err := a.Client.Status().Leader()
+	return err == nil && leader == a.raftAddr
 }
 
 const baseConfig = `
@@ -173,6 +167,7 @@ func (a *Agent) configure() error {
 	o := a.opts
 	server := o.Join == nil || o.Server
 	a.Addr, a.DNSAddr, a.serfAddr = testbed.Addr(ports[0]), testbed.Addr(ports[2]), testbed.Addr(ports[3])
+	a.raftAddr = testbed.Addr(ports[4])
 	httpsPort := -1
 	if o.TLS != nil {
 		httpsPort, a.HTTPSAddr = ports[1], testbed.Addr(ports[1])
@@ -249,20 +244,33 @@ func (a *Agent) awaitNode() error {
 		}
 		for _, c := range checks {
 			if c.CheckID == "serfHealth" && c.Status == api.HealthPassing {
-				return a.awaitSync()
+				return a.settle()
 			}
 		}
 		return errors.New("its node is not healthy in the catalog")
 	})
 }
 
-// awaitSync is nil after the agent's first full sync, before which the catalog
-// follows no registration. That sync is what adds the node's tagged addresses.
-func (a *Agent) awaitSync() error {
-	node, _, err := a.Client.Catalog().Node(a.Node, nil)
-	if err == nil && (node == nil || len(node.Node.TaggedAddresses) == 0) {
-		return errors.New("it has not synced with the catalog")
+// settle writes the node's entry as the agent would. Its own first sync can
+// lose a race with the leader, and the next would change the catalog under a test.
+func (a *Agent) settle() error {
+	if a.Token != "" {
+		// An old server starts out with legacy ACLs, which have no policies.
+		if _, _, err := a.Client.ACL().PolicyList(nil); err != nil {
+			return err
+		}
 	}
+	var self struct {
+		Config      struct{ NodeID string }
+		DebugConfig struct{ TaggedAddresses map[string]string }
+		Meta        map[string]string
+	}
+	if _, err := a.Client.Raw().Query("/v1/agent/self", &self, nil); err != nil {
+		return err
+	}
+	_, err := a.Client.Catalog().Register(&api.CatalogRegistration{
+		ID: self.Config.NodeID, Node: a.Node, Address: "127.0.0.1", TaggedAddresses: self.DebugConfig.TaggedAddresses, NodeMeta: self.Meta,
+	}, nil)
 	return err
 }
 

@@ -57,6 +57,12 @@ func (a *Agent) Register(services ...Service) error {
 		if err := a.Client.Agent().ServiceRegister(s.Registration()); err != nil {
 			return err
 		}
+		// Only a status that was set by an update outlives a restart.
+		if a.opts.Persistent {
+			if err := a.SetLive(cmp.Or(s.ID, s.Name), true); err != nil {
+				return err
+			}
+		}
 	}
 	return nil
 }

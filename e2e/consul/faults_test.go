@@ -1,0 +1,145 @@
+package consul
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"slices"
+	"testing"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/limited"
+)
+
+func TestAnAgentThatIsDownAtTheStart(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, agentMode, consulbed.Options{Persistent: true})
+	p := s.addPair("api")
+	s.consul.Kill()
+	d := capsyncbed.Start(t, s.config())
+	s.awaitNotReady(d, s.consul.Addr+" is unreachable")
+	s.must(s.consul.Restart())
+	s.awaitRight(p)
+	testbed.Eventually(t, "capsync is ready", d.Ready)
+}
+
+func TestAgentRestart(t *testing.T) {
+	inBothModes(t, consulbed.Options{Persistent: true}, func(s *scene) {
+		d, p := s.guarding()
+		s.consul.Kill()
+		s.awaitNotReady(d, "is unreachable")
+		p.swap()
+		s.must(s.consul.Restart())
+		s.awaitRecovery(d, p)
+	})
+}
+
+func TestLossOfTheLeader(t *testing.T) {
+	t.Parallel()
+	servers := consulbed.StartCluster(t, 3, 0, consulbed.Options{ACL: true})
+	leader := -1
+	testbed.Eventually(t, "there is a leader", func() error {
+		if leader = slices.IndexFunc(servers, (*consulbed.Agent).IsLeader); leader < 0 {
+			return fmt.Errorf("none of %d servers leads", len(servers))
+		}
+		return nil
+	})
+	// One daemon in each mode, on a server that stays.
+	stays := servers[(leader+1)%3]
+	agent, catalog := sceneOn(t, agentMode, stays), sceneOn(t, catalogMode, stays)
+	local, external := agent.addPair("api"), catalog.addPair("api-saas")
+	onAgent, onCatalog := agent.start(), catalog.start()
+	agent.awaitRight(local)
+	catalog.awaitRight(external)
+	agent.noteRegistrations()
+	catalog.noteRegistrations()
+
+	servers[leader].Kill()
+	local.swap()
+	external.swap()
+	agent.awaitRecovery(onAgent, &local)
+	catalog.awaitRecovery(onCatalog, &external)
+}
+
+func TestSnapshotRestore(t *testing.T) {
+	inBothModes(t, consulbed.Options{Persistent: true}, func(s *scene) {
+		d, p := s.guarding()
+		snapshot, _, err := s.consul.Client.Snapshot().Save(nil)
+		s.must(err)
+		saved, err := io.ReadAll(snapshot)
+		s.must(err)
+		s.must(snapshot.Close())
+		p.swap()
+		s.awaitRight(*p)
+
+		// This takes the checks, and every index, back to before the swap.
+		s.must(s.consul.Client.Snapshot().Restore(nil, bytes.NewReader(saved)))
+		s.awaitRecovery(d, p)
+	})
+}
+
+func TestRevokedToken(t *testing.T) {
+	inBothModes(t, consulbed.Options{}, func(s *scene) {
+		d, p := s.guarding()
+		_, err := s.consul.Client.ACL().TokenDelete(s.token.AccessorID, nil)
+		s.must(err)
+		p.swap()
+		s.awaitNotReady(d, "revoked")
+		s.issueToken()
+		s.awaitRecovery(d, p)
+	})
+}
+
+func TestReplaceExistingChecks(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, agentMode, consulbed.Options{})
+	d, p := s.guarding()
+	for range 3 {
+		for _, in := range []instance{p.short, p.fine} {
+			s.must(s.consul.Client.Agent().ServiceRegisterOpts(in.Registration(), api.ServiceRegisterOpts{ReplaceExistingChecks: true}))
+		}
+		s.awaitRight(*p)
+	}
+	s.awaitRecovery(d, p)
+}
+
+func TestRegistrationChurn(t *testing.T) {
+	inBothModes(t, consulbed.Options{}, func(s *scene) {
+		d, p := s.guarding()
+		deregister := s.consul.Client.Agent().ServiceDeregister
+		if s.mode == catalogMode {
+			deregister = func(id string) error { return s.consul.DeregisterExternal("external", id) }
+		}
+		server := limited.Start(s, limited.Config{})
+		passing := func(round, i int) instance {
+			// Ids come back, under other names too.
+			return instance{server, consulbed.Service{Name: []string{"api", "api-b", "api-c"}[(round+i)%3], ID: fmt.Sprint("churn-", i), Addr: server.Addr()}}
+		}
+		for round := range 9 {
+			for i := range 8 {
+				s.register(passing(round, i).Service)
+			}
+			// Some rounds end before the first check is written, and some in the middle of the writes.
+			if round%4 == 0 {
+				testbed.Eventually(s, "a new instance is verified", s.verified(passing(round, 0)))
+			}
+			for i := range 8 {
+				s.must(deregister(passing(round, i).ID))
+			}
+		}
+		s.awaitRecovery(d, p)
+		testbed.Eventually(s, "only the two that stayed are left", func() error {
+			checks, _, err := s.consul.Client.Health().State(api.HealthAny, &api.QueryOptions{Filter: `CheckID matches "^capsync:"`})
+			s.must(err)
+			status, err := d.Status()
+			if len(checks) != 2 || len(status.Instances) != 2 {
+				return fmt.Errorf("there are %d checks, and %d instances in the status", len(checks), len(status.Instances))
+			}
+			return err
+		})
+	})
+}

@@ -1,0 +1,210 @@
+package consul
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/limited"
+)
+
+func TestEachVerdictReachesDNS(t *testing.T) {
+	inBothModes(t, consulbed.Options{}, func(s *scene) {
+		a := s.add("api", "a", limited.Config{Host: "127.0.0.2"})
+		b := s.add("api", "b", limited.Config{Host: "127.0.0.3"})
+		silent := s.add("api", "silent", limited.Config{Host: "127.0.0.4", NoFigures: true})
+		s.start()
+		testbed.Eventually(s, "a is verified", s.verified(a))
+		testbed.Eventually(s, "b is verified", s.verified(b))
+		testbed.Eventually(s, "no figures is a warning", s.says(silent, api.HealthWarning, guard.LivenessOnly, "WARN: Discovery only checked liveness for silent."))
+		passing, _, err := s.consul.Client.Health().Service("api", "", true, nil)
+		if err != nil || len(passing) != 2 {
+			s.Errorf("?passing has %d instances, want it without the warning: %v", len(passing), err)
+		}
+
+		a.SetHeadroom(2)
+		testbed.Eventually(s, "a leaves at 2%", s.says(a, api.HealthCritical, guard.InsufficientHeadroom, "THROTTLE: 2.0% headroom"))
+		if ips, err := s.consul.LookupA("api"); !slices.Equal(ips, []string{b.Host, silent.Host}) {
+			s.Errorf("the A records are %v, %v", ips, err)
+		}
+		a.Refill()
+		testbed.Eventually(s, "a returns", s.consul.Serves("api", a.addr(), b.addr(), silent.addr()))
+
+		setLive := s.consul.SetLive
+		if s.mode == catalogMode {
+			setLive = func(id string, live bool) error { return s.consul.SetExternalLive("external", id, live) }
+		}
+		s.must(setLive("b", false))
+		testbed.Eventually(s, "b gets HALT", s.says(b, api.HealthCritical, guard.InsufficientHeadroom, "HALT: Resource b failed health check."))
+		s.must(setLive("b", true))
+		testbed.Eventually(s, "HALT does not outlast its cause", s.verified(b))
+	})
+}
+
+func TestNothingIsWrittenWhileOnlyHeadroomMoves(t *testing.T) {
+	inBothModes(t, consulbed.Options{}, func(s *scene) {
+		d, p := s.guarding()
+		// A machine that stalls makes evidence stale, which is rightly written. One clean stretch is the proof.
+		testbed.Eventually(s, "three readings pass without a write", func() error {
+			before := testbed.Must(s.consul.CatalogIndex())
+			for range 3 {
+				p.fine.Spend(1)
+				want := float64(p.fine.Remaining()) / 10
+				testbed.Eventually(s, "the API has the new headroom", func() error {
+					in, err := d.Instance(p.fine.ID)
+					if err == nil && (in.HeadroomPct == nil || *in.HeadroomPct > want+0.05) {
+						err = fmt.Errorf("it has %+v", in)
+					}
+					return err
+				})
+			}
+			if after := testbed.Must(s.consul.CatalogIndex()); after != before {
+				return fmt.Errorf("the catalog's index went from %d to %d", before, after)
+			}
+			return nil
+		})
+	})
+}
+
+func TestStopping(t *testing.T) {
+	inBothModes(t, consulbed.Options{}, func(s *scene) {
+		d, p := s.guarding()
+		if code := d.Stop(syscall.SIGUSR2); code != 0 {
+			s.Errorf("SIGUSR2 gave exit status %d", code)
+		}
+		s.must(s.withheld(p.short)())
+
+		d = capsyncbed.Start(s, s.config())
+		testbed.Eventually(s, "the next daemon has adopted the verdict", func() error {
+			s.mustNotPass(*p)
+			if in, err := d.Instance(p.short.ID); err != nil || in.HeadroomPct == nil {
+				return fmt.Errorf("its record is %+v: %w", in, err)
+			}
+			return nil
+		})
+		if code := d.Stop(syscall.SIGTERM); code != 0 {
+			s.Errorf("SIGTERM gave exit status %d", code)
+		}
+		s.awaitHandedBack(*p)
+		s.awaitNothingLost()
+	})
+}
+
+func TestCleanupAfterAKill(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, agentMode, consulbed.Options{})
+	d, p := s.guarding()
+	d.Kill()
+	if result := capsyncbed.Run(t, "cleanup", "--config", d.Config); result.Code != 0 {
+		t.Fatalf("cleanup gave %+v", result)
+	}
+	s.awaitHandedBack(*p)
+	s.awaitNothingLost()
+}
+
+func TestWithholdOnDaemonLoss(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, agentMode, consulbed.Options{})
+	s.settings = `on_daemon_loss = "withhold"`
+	d, p := s.guarding()
+	// Beside it, a daemon that goes on running: its checks must outlive the TTL.
+	alive := newScene(t, agentMode, consulbed.Options{})
+	alive.settings = s.settings
+	_, kept := alive.guarding()
+	began := time.Now()
+
+	d.Stop(syscall.SIGTERM)
+	s.must(s.withheld(p.short)())
+	testbed.Eventually(t, "the checks expire", s.consul.Serves("api"))
+	testbed.Throughout(t, 16*time.Second-time.Since(began), "a running daemon renews its checks", alive.consul.Serves("api", kept.fine.addr()))
+
+	s.settings = ""
+	s.start()
+	s.awaitRight(*p)
+}
+
+func TestRunWithNoFile(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, agentMode, consulbed.Options{})
+	p, untagged := s.addPair("api"), s.addPair("web")
+	for _, in := range []instance{p.short, p.fine} {
+		in.Tags = []string{"capsync"}
+		s.register(in.Service)
+	}
+	cmd := exec.Command(testbed.Must(capsyncbed.Binary()), "run", "--listen", testbed.Addr(testbed.Must(testbed.FreePorts(1))[0]))
+	cmd.Env = append(os.Environ(), "CONSUL_HTTP_ADDR="+s.consul.Addr, "CONSUL_HTTP_TOKEN_FILE="+s.tokenFile)
+	d, err := testbed.Start(cmd)
+	s.must(err)
+	defer func() {
+		if d.Kill(); t.Failed() {
+			t.Log(d.Output())
+		}
+	}()
+	s.awaitRight(p)
+	s.awaitHandedBack(untagged)
+	if n := untagged.short.Counts().Probes; n > 0 {
+		t.Errorf("an untagged instance was probed %d times", n)
+	}
+}
+
+func TestADryRunDecidesAndWritesNothing(t *testing.T) {
+	inBothModes(t, consulbed.Options{}, func(s *scene) {
+		p := s.addPair("api")
+		before := testbed.Must(s.consul.CatalogIndex())
+		d := s.start("--dry-run")
+		testbed.Eventually(s, "it would withhold the short one", func() error {
+			in, err := d.Instance(p.short.ID)
+			if err == nil && (in.Routing != guard.Withhold || !in.Observe) {
+				err = fmt.Errorf("its record is %+v", in)
+			}
+			return err
+		})
+		keys, _, err := s.consul.Client.KV().Keys("", "", nil)
+		s.must(err)
+		d.Stop(syscall.SIGTERM)
+		if after := testbed.Must(s.consul.CatalogIndex()); after != before || len(keys) > 0 {
+			s.Errorf("the catalog's index went from %d to %d, and the keys are %q", before, after, keys)
+		}
+	})
+}
+
+func TestOddRegistrations(t *testing.T) {
+	inBothModes(t, consulbed.Options{}, func(s *scene) {
+		var all []instance
+		for _, id := range []string{"a//b/../c", "with space?#%", "サービス", "line\nbreak\x1b[2J"} {
+			all = append(all, s.add("api", id, limited.Config{}))
+		}
+		all = append(all, s.add("api", "v6", limited.Config{Host: "::1"}))
+		bare := s.add("api", "on-the-node's-address", limited.Config{})
+		bare.Service.Addr, bare.Meta = fmt.Sprint(":", bare.Port), map[string]string{"capsync-priority": "very high"}
+		s.register(bare.Service)
+		all = append(all, bare)
+
+		d := s.start()
+		for _, in := range all {
+			testbed.Eventually(s, fmt.Sprintf("%q is verified", in.ID), s.verified(in))
+		}
+		for _, in := range all[:4] {
+			in.SetHeadroom(2)
+		}
+		testbed.Eventually(s, "the short ones leave", s.consul.Serves("api", all[4].addr(), bare.addr()))
+		d.Stop(syscall.SIGTERM)
+		if log := d.Output(); strings.Count(log, "very high") != 1 || strings.Contains(log, "\x1b") {
+			s.Errorf("want one warning about the priority, and no escape, in:\n%q", log)
+		}
+		if checks, err := s.consul.Checks("api"); err != nil || len(checks) > 0 {
+			s.Errorf("the stop left the checks %v, %v", checks, err)
+		}
+	})
+}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/textproto"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,9 +17,10 @@ import (
 func BenchmarkHeaders(b *testing.B) {
 	const usual = "Date: Thu, 01 Jan 2026 00:00:00 GMT\nContent-Type: application/json\nContent-Length: 512\nServer: nginx\n" +
 		"Vary: Accept-Encoding\nCache-Control: no-store\nX-Request-Id: 7f3a\nStrict-Transport-Security: max-age=31536000\n"
+	typical := []string{"github-ok", "openai-tokens-bind", "ietf-draft07", "ietf-last-request-served", "anthropic-output-tokens-bind"}
 	p := testbed.Must(New(Config{}))
 	for _, c := range loadHeaderCases(b) {
-		if !strings.Contains(" github-ok openai-tokens-bind ietf-draft07 ietf-last-request-served anthropic-output-tokens-bind ", " "+c.Name+" ") {
+		if !slices.Contains(typical, c.Name) {
 			continue
 		}
 		lines := usual + c.lines()

@@ -27,6 +27,18 @@ var dialects = [...]dialect{
 	{"key=value (IETF RateLimit draft 7 and the like)", isDictionary, (*scan).readDictionary},
 }
 
+func dialectOf(h *field, line string) *dialect {
+	if line == "" || decimal(line).ok {
+		return nil
+	}
+	for i := range dialects {
+		if dialects[i].matches(h, line) {
+			return &dialects[i]
+		}
+	}
+	return nil
+}
+
 func isLoadReport(h *field, _ string) bool { return h.isLoadReport() }
 
 func isJSON(h *field, value string) bool {

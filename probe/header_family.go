@@ -43,11 +43,15 @@ func (s *scan) join(h *field) {
 	}
 }
 
+// maxFigureLength is more than the longest number or date.
+const maxFigureLength = 100
+
 // outranks chooses between two headers with one role: the usable one, and of
 // two resets the relative one, which no clock can skew.
 func (s *scan) outranks(h, old *field) bool {
 	merit := func(h *field) int {
-		value, _, _ := strings.Cut(first(appendMembers(nil, h.lines)), ";")
+		value := first(h.lines)
+		value = value[:pieceEnd(value[:min(len(value), maxFigureLength)], ',', ';')]
 		f, relative := decimal(value), false
 		if h.role == roleReset {
 			f, relative = s.clock.until(value, h.scale)

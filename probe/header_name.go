@@ -85,6 +85,7 @@ func parseHeaderName(header string) headerName {
 	}
 	words = n.takeMarker(words)
 	at := n.findRole(words)
+	counts := at >= 0 && (words[at] == "count" || words[at] == "current")
 	scope := words[:0]
 	for i, word := range words {
 		switch {
@@ -97,7 +98,8 @@ func parseHeaderName(header string) headerName {
 			scope = append(scope, word)
 		}
 	}
-	if n.role != roleUsed && len(scope) > 0 && isPaging(scope[0]) {
+	// X-Count beside X-Limit describes a page of results too.
+	if counts && !n.marked || n.role != roleUsed && len(scope) > 0 && isPaging(scope[0]) {
 		return headerName{}
 	}
 	n.scope = strings.Join(scope, "_")

@@ -56,6 +56,8 @@ type scan struct {
 	families []family
 	policies []policy
 	drafts   []draft
+	// tried counts drafts, usable or not.
+	tried    int
 	overflow bool
 	findings
 }
@@ -101,30 +103,29 @@ func (a *answer) scanHeaders() findings {
 	return s.findings
 }
 
+// readField reads each line of a header in its own dialect: a gateway may add one to an application's.
 func (s *scan) readField(h *field) {
-	value := first(h.lines)
-	if h.role == rolePolicy || value == "" {
+	if h.role == rolePolicy {
 		return
 	}
-	for i := 0; i < len(dialects) && strings.ContainsAny(value, " =/;{:"); i++ {
-		if d := &dialects[i]; d.matches(h, value) {
-			base := draft{header: h.header, dialect: d.name, vendor: h.vendor, name: h.scope}
-			for _, line := range h.lines {
-				d.read(s, base, h, line)
-			}
-			return
+	whole := false
+	for _, line := range h.lines {
+		if d := dialectOf(h, line); d != nil {
+			d.read(s, draft{header: h.header, dialect: d.name, vendor: h.vendor, name: h.scope}, h, line)
+			whole = true
 		}
 	}
-	if h.role != roleNone {
+	if !whole && h.role != roleNone {
 		s.join(h)
 	}
 }
 
 // add keeps a draft if it is usable, and reports whether there is room for more.
 func (s *scan) add(d draft) bool {
-	if s.overflow = s.overflow || len(s.drafts) == maxDrafts; s.overflow {
+	if s.overflow = s.overflow || s.tried == maxDrafts; s.overflow {
 		return false
 	}
+	s.tried++
 	if d.name == "default" {
 		d.name = ""
 	}

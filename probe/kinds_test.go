@@ -3,7 +3,7 @@ package probe
 import (
 	"compress/gzip"
 	"encoding/json"
-	"io"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -124,7 +124,7 @@ func TestCompressedMetrics(t *testing.T) {
 	s := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Encoding", r.Header.Get("Accept-Encoding"))
 		zipped := gzip.NewWriter(w)
-		io.WriteString(zipped, strings.Repeat("other 1\n", 1<<18)+"busy 5\n")
+		fmt.Fprint(zipped, strings.Repeat("other 1\n", 1<<18)+"busy 5\n")
 		zipped.Close()
 	})
 	expect(t, endpointOf(t, Config{Kind: KindPrometheus, Quotas: []QuotaSpec{{Name: "requests", Limit: "10", Used: "busy"}}}, s.target), halfLeft)
@@ -166,7 +166,7 @@ func TestReceiptProbe(t *testing.T) {
 	if first.Tier != "premium" || first.Receipt == "" || first.Receipt == second.Receipt {
 		t.Errorf("want a tier and a fresh receipt each time: %+v, then %+v", first, second)
 	}
-	expect(t, from(func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, first.Receipt) }), "receipt_replayed")
+	expect(t, from(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, first.Receipt) }), "receipt_replayed")
 	expect(t, from(signing("api-2", "requests")), "receipt_wrong_instance")
 	expect(t, from(signing("api-1", apiKey)), "secret_in_response")
 	expect(t, from(sayHalfLeft), "receipt_malformed")

@@ -98,7 +98,7 @@ const halfLeft, rawHalfLeft = "requests 5/10", "HTTP/1.1 200 OK\r\nRateLimit: li
 
 func sayHalfLeft(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("RateLimit", "limit=10, remaining=5")
-	io.WriteString(w, "ok")
+	fmt.Fprint(w, "ok")
 }
 
 func expect(t *testing.T, e *Endpoint, want string) guard.Reading {
@@ -168,7 +168,10 @@ func TestConnectionsAreKeptAndReplaced(t *testing.T) {
 		}
 		s.CloseClientConnections()
 		testbed.Eventually(t, "the close arrives", func() error {
-			if e.prober.client.pool.idle[e.origin][0].isQuiet() {
+			pool := &e.prober.client.pool
+			pool.mu.Lock()
+			defer pool.mu.Unlock()
+			if idle := pool.idle[e.origin]; len(idle) > 0 && idle[0].isQuiet() {
 				return io.ErrNoProgress
 			}
 			return nil
@@ -302,6 +305,8 @@ func TestIdleConnectionsAreBounded(t *testing.T) {
 	}
 	open := func(want int) {
 		t.Helper()
+		p.mu.Lock()
+		defer p.mu.Unlock()
 		got := 0
 		for _, peer := range peers {
 			if peer.SetDeadline(time.Time{}) == nil {
@@ -313,17 +318,13 @@ func TestIdleConnectionsAreBounded(t *testing.T) {
 		}
 	}
 	add(now.Add(-2 * maxIdleTime))
+	add(now.Add(time.Hour))
+	p.sweep(now)
+	open(1)
 	for range 2 * maxIdle {
 		add(now.Add(time.Hour))
 	}
-	p.sweep(now)
-	if p.count > maxIdle {
-		t.Errorf("%d idle", p.count)
-	}
-	open(p.count)
-	if peers[0].SetDeadline(time.Time{}) == nil || peers[1].SetDeadline(time.Time{}) != nil {
-		t.Error("the sweep must close the stale connection, and keep the fresh one")
-	}
+	open(maxIdle)
 	p.close()
 	add(now)
 	open(0)

@@ -84,6 +84,9 @@ func ParseKey(data []byte) (*Key, error) {
 	var jwk jose.JSONWebKey
 	err := errors.New("no key")
 	if data = bytes.TrimSpace(data); bytes.HasPrefix(data, []byte("{")) {
+		if !json.Valid(data) {
+			return nil, errors.New("the JWK is not valid JSON")
+		}
 		err = jwk.UnmarshalJSON(data)
 	}
 	for block, rest := pem.Decode(data); block != nil && err != nil; block, rest = pem.Decode(rest) {

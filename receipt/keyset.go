@@ -26,7 +26,11 @@ type wireKeySet struct {
 // as RSA keys, and refuses private ones. A key with no kid goes by its thumbprint.
 func ParseKeySet(data []byte) (KeySet, error) {
 	var wire wireKeySet
-	if json.Unmarshal(data, &wire) != nil || wire.Keys == nil {
+	err := json.Unmarshal(data, &wire)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return KeySet{}, fmt.Errorf("not a JWKS: line %d is not valid JSON", 1+bytes.Count(data[:syntax.Offset], []byte("\n")))
+	}
+	if err != nil || wire.Keys == nil {
 		return KeySet{}, errors.New(`not a JWKS: expected JSON of the form {"keys": [...]}`)
 	}
 	set := KeySet{members: wire.Keys}

@@ -232,7 +232,7 @@ func TestBadKeysAreNamed(t *testing.T) {
 	key := fixedKey(1)
 	private, public := string(testbed.Must(key.PrivateJWK())), string(setOf(key).members[0])
 	for jwks, want := range map[string]string{
-		"": "not a JWKS", public: "not a JWKS", `{"keys":[1]}`: "key 1 is not a JWK", `{"keys":[` + rsa + `]}`: "none of the keys",
+		"": "not a JWKS", "{\n\"keys\": [],}": "not a JWKS: line 2 ", public: "not a JWKS", `{"keys":[1]}`: "key 1 is not a JWK", `{"keys":[` + rsa + `]}`: "none of the keys",
 		`{"keys":[` + private + `]}`: "key 1 is private", `{"keys":[{"kty":"EC","crv":"P-256","x":"AA","y":"AA"}]}`: "key 1: ",
 	} {
 		if _, err := ParseKeySet([]byte(jwks)); err == nil || !strings.HasPrefix(err.Error(), want) {

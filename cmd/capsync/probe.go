@@ -48,7 +48,7 @@ The exit status is 0 if the instance answered, whatever it said, and 1 if it did
   capsync probe 10.0.0.2:8080 --config capsync.hcl --service api --json`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              func(cmd *cobra.Command, args []string) error { return o.run(cmd, args) },
+		RunE:              o.run,
 	}
 	addConfigFlag(cmd, &o.config)
 	flags := cmd.Flags()
@@ -62,7 +62,7 @@ The exit status is 0 if the instance answered, whatever it said, and 1 if it did
 	return cmd
 }
 
-func (o probeOptions) run(cmd *cobra.Command, args []string) error {
+func (o *probeOptions) run(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 && o.service == "" {
 		return usageError(errors.New("name what to probe: a URL, or --config and --service"))
 	}
@@ -107,7 +107,7 @@ func (o probeOptions) run(cmd *cobra.Command, args []string) error {
 }
 
 // block finds the service's block for an instance with these tags.
-func (o probeOptions) block(cfg *config.Config, tags []string) (config.Service, error) {
+func (o *probeOptions) block(cfg *config.Config, tags []string) (config.Service, error) {
 	if s := cfg.Match(cmp.Or(o.service, "any"), tags); s != nil {
 		return *s, nil
 	}
@@ -119,7 +119,7 @@ func (o probeOptions) block(cfg *config.Config, tags []string) (config.Service, 
 }
 
 // fromRegistry takes a registered instance, with its tags and metadata, as the daemon would.
-func (o probeOptions) fromRegistry(cmd *cobra.Command, cfg *config.Config) (config.Service, probe.Target, error) {
+func (o *probeOptions) fromRegistry(cmd *cobra.Command, cfg *config.Config) (config.Service, probe.Target, error) {
 	if len(o.headers) > 0 || len(o.tags) > 0 {
 		return config.Service{}, probe.Target{}, usageError(errors.New("--header and --tag go with a URL"))
 	}
@@ -135,7 +135,7 @@ func (o probeOptions) fromRegistry(cmd *cobra.Command, cfg *config.Config) (conf
 	return service, probe.Target{Service: o.service, Key: in.Key, Host: in.Host, Port: in.Port, Meta: in.Meta}, err
 }
 
-func (o probeOptions) lookUp(cmd *cobra.Command, cfg *config.Config) (found []adapters.Instance, err error) {
+func (o *probeOptions) lookUp(cmd *cobra.Command, cfg *config.Config) (found []adapters.Instance, err error) {
 	all, err := openRegistries(cfg, true, commandLog(cmd.ErrOrStderr()))
 	if err != nil {
 		return nil, err
@@ -153,7 +153,7 @@ func (o probeOptions) lookUp(cmd *cobra.Command, cfg *config.Config) (found []ad
 }
 
 // fromURL takes the URL as an instance's address. Without --tag, a block's tag is taken to match.
-func (o probeOptions) fromURL(cfg *config.Config, address string) (config.Service, probe.Target, error) {
+func (o *probeOptions) fromURL(cfg *config.Config, address string) (config.Service, probe.Target, error) {
 	tags := o.tags
 	if len(tags) == 0 || o.config == "" {
 		for _, s := range cfg.Services {
@@ -169,7 +169,7 @@ func (o probeOptions) fromURL(cfg *config.Config, address string) (config.Servic
 }
 
 // aim lays the command line over the service's probe. Its errors never quote the URL, which may hold a secret.
-func (o probeOptions) aim(cfg probe.Config, address string) (probe.Config, probe.Target, error) {
+func (o *probeOptions) aim(cfg probe.Config, address string) (probe.Config, probe.Target, error) {
 	if address = strings.TrimSpace(address); !strings.Contains(strings.SplitN(address, "?", 2)[0], "://") {
 		address = "//" + address
 	}
@@ -205,7 +205,7 @@ func (o probeOptions) aim(cfg probe.Config, address string) (probe.Config, probe
 	return cfg, target, err
 }
 
-func (o probeOptions) withHeaders(configured map[string]string, user *url.Userinfo) (map[string]string, error) {
+func (o *probeOptions) withHeaders(configured map[string]string, user *url.Userinfo) (map[string]string, error) {
 	headers := map[string]string{}
 	maps.Copy(headers, configured)
 	set := func(name, value string) {

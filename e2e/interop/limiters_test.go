@@ -4,7 +4,6 @@ package interop
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -61,7 +60,7 @@ func writeFile(t *testing.T, name, content string) string {
 	return path
 }
 
-func application(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, "ok") }
+func application(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") }
 
 func backend(t *testing.T) string {
 	server := httptest.NewServer(http.HandlerFunc(application))

@@ -73,7 +73,18 @@ func compare(b *testing.B, settings string, pool []member, run clients) (c compa
 		all.Go(func() { c[r.setup] = r.try(b.Context(), start, run) })
 	}
 	all.Wait()
+	c.requireSound(b)
 	return c
+}
+
+// requireSound ends a case in which the machine, and not the routing, made requests fail.
+func (c comparison) requireSound(b *testing.B) {
+	for _, t := range c {
+		if t.client.Errors > t.client.Sent()/1000 {
+			b.Fatalf("%v: %d of %d requests failed for no fault of routing, so the figures mean nothing. Is the machine busy? The first: %s",
+				t.setup, t.client.Errors, t.client.Sent(), t.client.FirstError)
+		}
+	}
 }
 
 // prepare populates rigs and waits until they are ready. It gives the origin of their windows.
@@ -160,7 +171,7 @@ func conclude(b *testing.B, section, name string, figures ...report.Figure) {
 	b.ReportMetric(0, "ns/op")                 // the time that a case takes means nothing
 	for _, f := range figures {
 		if f.Missed() {
-			b.Errorf("%s: %s is %.4g, and the target is %s", name, f.Name, f.Of(report.Capsync), f.Target)
+			b.Errorf("%s: %s is %.6g, and the target is %s", name, f.Name, f.Of(report.Capsync), f.Target)
 		}
 	}
 	if *record {

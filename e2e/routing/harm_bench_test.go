@@ -58,6 +58,7 @@ func BenchmarkOverloadBehindTraefik(b *testing.B) {
 			}
 			r.agent.Kill()
 		}
+		c.requireSound(b)
 		concludeOverload(b, "40 equal instances behind Traefik", kind, c)
 	}, limited.FixedWindow, limited.TokenBucket)
 }
@@ -67,7 +68,7 @@ func concludeOverload(b *testing.B, name string, kind limited.Kind, c comparison
 	conclude(b, "overload", fmt.Sprintf("%s, %s", name, kind),
 		c.served().Want(fmt.Sprintf("≥ %d", floor), c[report.Capsync].client.Served >= floor),
 		c.count("quota spent by probes", func(t trial) int { return t.probesServed }),
-		c.count("failed without a 429", func(t trial) int { return t.client.Unresolved + t.client.Errors }))
+		c.count("found no instance", func(t trial) int { return t.client.Unresolved }))
 }
 
 // startTraefik puts a proxy in front of the pool, and gives its address.

@@ -13,9 +13,9 @@ import (
 	"github.com/capsync/capsync/internal/testbed/load"
 )
 
-// sendBatch sends n requests, 500 a second.
+// sendBatch sends n requests, 250 a second.
 func sendBatch(b *testing.B, n int, to load.Resolver) load.Counts {
-	client := load.Client{Shape: load.Steady(500), Duration: time.Minute, Requests: n, Seed: seed, Resolve: to}
+	client := load.Client{Shape: load.Steady(250), Duration: time.Minute, Requests: n, Seed: seed, Resolve: to}
 	return client.Run(b.Context(), time.Now())
 }
 

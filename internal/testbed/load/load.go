@@ -6,6 +6,8 @@ package load
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"math"
 	"math/rand/v2"
@@ -75,12 +77,13 @@ func (r Resolver) Cached(ttl time.Duration) Resolver {
 
 // Counts is how requests ended.
 type Counts struct {
-	Served    int `json:"served"`
-	Throttled int `json:"throttled"`
-	// Unresolved requests got an empty answer, and had nowhere to go.
-	Unresolved int `json:"unresolved"`
+	Served    int
+	Throttled int
+	// Unresolved requests had nowhere to go: the resolver, or a proxy, knew of no instance.
+	Unresolved int
 	// Errors is every other failure, the resolver's included.
-	Errors int `json:"errors"`
+	Errors     int
+	FirstError string
 }
 
 // Failed is every request that was not served.
@@ -123,7 +126,7 @@ func (c *Client) Run(ctx context.Context, start time.Time) Counts {
 	for at, left := time.Duration(0), cmp.Or(c.Requests, math.MaxInt); at < c.Duration && left > 0 && SleepUntil(ctx, start.Add(at)); left-- {
 		choice := random.Uint64()
 		if !inFlight.TryGo(func() error { c.count(ctx, c.send(ctx, transport, choice)); return nil }) {
-			c.count(ctx, &c.counts.Errors)
+			c.count(ctx, errors.New("too many requests are in flight"))
 		}
 		// Each gap is from half to one and a half times the mean.
 		at += time.Duration((0.5 + random.Float64()) / c.Shape(at) * float64(time.Second))
@@ -133,48 +136,62 @@ func (c *Client) Run(ctx context.Context, start time.Time) Counts {
 }
 
 // count leaves out a request that was cut short by the end of ctx.
-func (c *Client) count(ctx context.Context, outcome *int) {
-	if ctx.Err() != nil {
-		return
-	}
+func (c *Client) count(ctx context.Context, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	*outcome++
+	switch {
+	case ctx.Err() != nil:
+	case err == nil:
+		c.counts.Served++
+	case errors.Is(err, errThrottled):
+		c.counts.Throttled++
+	case errors.Is(err, errUnresolved):
+		c.counts.Unresolved++
+	default:
+		c.counts.Errors++
+		c.counts.FirstError = cmp.Or(c.counts.FirstError, err.Error())
+	}
 }
 
-// send makes one request, and gives the counter of its outcome.
-func (c *Client) send(ctx context.Context, transport http.RoundTripper, choice uint64) *int {
+var (
+	errThrottled  = errors.New("throttled")
+	errUnresolved = errors.New("no instance")
+)
+
+func (c *Client) send(ctx context.Context, transport http.RoundTripper, choice uint64) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	addrs, err := c.Resolve(ctx)
 	if err != nil {
-		return &c.counts.Errors
+		return err
 	}
 	if len(addrs) == 0 {
-		return &c.counts.Unresolved
+		return errUnresolved
 	}
 	// Sorting undoes the resolver's own shuffle, so that the seed alone chooses.
 	addr := slices.Sorted(slices.Values(addrs))[choice%uint64(len(addrs))]
 	if host, _, _ := net.SplitHostPort(addr); !net.ParseIP(host).IsLoopback() {
-		return &c.counts.Errors
+		return fmt.Errorf("%q is not a loopback address", addr)
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/", nil)
 	if err != nil {
-		return &c.counts.Errors
+		return err
 	}
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
-		return &c.counts.Errors
+		return err
 	}
 	defer resp.Body.Close()
 	_, _ = io.Copy(io.Discard, resp.Body) // only so that the connection is reused
 	switch resp.StatusCode {
 	case http.StatusOK:
-		return &c.counts.Served
+		return nil
 	case http.StatusTooManyRequests:
-		return &c.counts.Throttled
+		return errThrottled
+	case http.StatusNotFound, http.StatusServiceUnavailable: // what a proxy says when it knows of no instance
+		return errUnresolved
 	default:
-		return &c.counts.Errors
+		return errors.New(resp.Status)
 	}
 }
 

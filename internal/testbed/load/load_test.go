@@ -61,7 +61,7 @@ func TestCachedAsksOncePerLifetime(t *testing.T) {
 
 func TestResolverErrorsAreFailures(t *testing.T) {
 	got := run(t, load.Steady(100), 50*time.Millisecond, func(context.Context) ([]string, error) { return nil, errors.New("down") })
-	if got.Errors == 0 || got.Errors != got.Sent() {
+	if got.FirstError != "down" || got.Errors != got.Sent() {
 		t.Errorf("got %+v, want only errors", got)
 	}
 }

@@ -169,20 +169,23 @@ func watch(ctx context.Context, daemon *capsyncbed.Daemon, guarded, unguarded *p
 		clients.Go(func() { p.client.Run(ctx, start) })
 	}
 	v.introduce(daemon.Addr)
+	// Ctrl-C also reaches the daemon and Consul, so nothing that follows it is counted.
+	var with, without load.Counts
 	for at := time.Duration(0); at < guarded.client.Duration && load.SleepUntil(ctx, start.Add(at)); at += v.every {
-		status, err := daemon.Status()
-		if err != nil && ctx.Err() == nil { // Ctrl-C reaches the daemon too
+		with, without = guarded.client.Counts(), unguarded.client.Counts()
+		if status, err := daemon.Status(); err == nil {
+			v.show(at, status.Instances, with, without)
+		} else if load.SleepUntil(ctx, time.Now().Add(v.every)) {
 			return fmt.Errorf("ask capsync for its status: %w\n%s", err, daemon.Output())
 		}
-		if err == nil {
-			v.show(at, status.Instances, guarded.client.Counts(), unguarded.client.Counts())
-		}
 	}
-	clients.Wait()
+	if clients.Wait(); ctx.Err() == nil {
+		with, without = guarded.client.Counts(), unguarded.client.Counts()
+	}
 	probes := 0
 	for _, server := range guarded.servers {
 		probes += server.Counts().Probes
 	}
-	v.conclude(guarded.client.Counts(), unguarded.client.Counts(), probes)
+	v.conclude(with, without, probes)
 	return nil
 }

@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"syscall"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -31,6 +33,9 @@ type etcd struct{ cluster *etcdbed.Cluster }
 
 func launchEtcd(dir string) (registry, error) {
 	cluster, err := etcdbed.Launch(dir, etcdbed.Options{})
+	if errors.Is(err, syscall.EADDRINUSE) { // a free port was taken before etcd bound it
+		cluster, err = etcdbed.Launch(dir, etcdbed.Options{})
+	}
 	return etcd{cluster}, err
 }
 

@@ -48,9 +48,10 @@ fuzz: ## Run each fuzz target for FUZZTIME (10s)
 		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}"; \
 	done
 
-bench: servers build ## Measure routing on real Consul, and the parsers and the guard
+bench: servers build ## Measure routing and overrides on real Consul, the parsers and the guard
 	@scripts/tools.sh traefik
 	$(BENCH) -benchmem ./probe ./guard
+	$(PLAIN) $(BENCH) -benchtime 20x ./e2e/ops/
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/routing/
 
 bench-scale: servers build ## Measure CPU and memory at up to 10,000 instances

@@ -42,7 +42,7 @@ for shell in bash zsh fish; do
 done
 cp -R packaging/{capsync.hcl,capsync.env,systemd} "$common"
 cp -R config.hcl.example packaging/{consul,etcd,prometheus} "$common/share"
-find "$common/share" -name '*.go' -delete
+find "$common/share" -name '*_test.*' -delete
 cp -R README.md docs "$common/doc"
 cp -R packaging/scripts "$work"
 

@@ -2,9 +2,11 @@ package ops
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
@@ -83,4 +85,45 @@ func TestAnOverrideInEtcd(t *testing.T) {
 	d.Wait(testbed.Patience)
 	wantRun(t, []string{"cleanup", "--config", d.Config, "--force"}, 0, "plain liveness")
 	testbed.Eventually(t, "the mirror equals the source", unguarded)
+}
+
+// BenchmarkOverride times a withholding from the command's start until DNS
+// shows it, beside an instance's own check failing. Both include a poll of DNS.
+func BenchmarkOverride(b *testing.B) {
+	api := newPool(b, "api")
+	api.short.Refill()
+	agent := startAgent(b, api)
+	d := capsyncbed.StartReady(b, consulBlock(agent.Addr)+serviceBlock("api"))
+	timed := func(leave, back func()) time.Duration {
+		began := time.Now()
+		leave()
+		testbed.Eventually(b, "the instance leaves", api.guarded(agent))
+		took := time.Since(began)
+		back()
+		testbed.Eventually(b, "the instance returns", api.unguarded(agent))
+		return took
+	}
+	setLive := func(live bool) func() {
+		return func() {
+			if err := agent.SetLive("api-2", live); err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
+	command := func(action string) func() {
+		return func() { wantRun(b, override(d, "api api-2 "+action), 0) }
+	}
+	var overrides, checks []time.Duration
+	for b.Loop() {
+		overrides = append(overrides, timed(command("withhold"), command("clear")))
+		checks = append(checks, timed(setLive(false), setLive(true)))
+	}
+	for name, took := range map[string][]time.Duration{"override": overrides, "own-check": checks} {
+		slices.Sort(took)
+		b.ReportMetric(took[len(took)/2].Seconds()*1000, name+"-median-ms")
+		b.ReportMetric(slices.Max(took).Seconds()*1000, name+"-max-ms")
+	}
+	if slowest := slices.Max(overrides); slowest > time.Second {
+		b.Errorf("an override took %v: the target is a second", slowest)
+	}
 }

@@ -24,7 +24,7 @@ type pool struct {
 	roomy, short *limited.Server
 }
 
-func newPool(t *testing.T, name string) pool {
+func newPool(t testing.TB, name string) pool {
 	p := pool{name: name, roomy: limited.Start(t, limited.Config{}), short: limited.Start(t, limited.Config{})}
 	p.short.SetHeadroom(2)
 	return p
@@ -46,7 +46,7 @@ func (p pool) unguarded(a *consulbed.Agent) func() error {
 }
 
 // startAgent gives a Consul agent that has these pools.
-func startAgent(t *testing.T, pools ...pool) *consulbed.Agent {
+func startAgent(t testing.TB, pools ...pool) *consulbed.Agent {
 	t.Helper()
 	agent := consulbed.Start(t, consulbed.Options{})
 	for _, p := range pools {
@@ -129,7 +129,7 @@ func holds(text string, parts ...string) error {
 	return nil
 }
 
-func wantText(t *testing.T, text string, parts ...string) {
+func wantText(t testing.TB, text string, parts ...string) {
 	t.Helper()
 	if err := holds(text, parts...); err != nil {
 		t.Error(err)
@@ -142,7 +142,7 @@ func awaitLog(t *testing.T, p *testbed.Process, parts ...string) {
 }
 
 // wantRun runs a capsync command, and checks its exit status and what it says on either stream.
-func wantRun(t *testing.T, args []string, code int, parts ...string) {
+func wantRun(t testing.TB, args []string, code int, parts ...string) {
 	t.Helper()
 	got := capsyncbed.Run(t, args...)
 	said := got.Stdout + got.Stderr

@@ -120,8 +120,8 @@ func (c *client) watch(ctx context.Context, ask query, done func(error) bool) {
 		}
 		queryCtx, cancel := context.WithTimeout(ctx, blockFor+callTimeout)
 		unlink := context.AfterFunc(epoch, cancel)
-		began := time.Now()
-		meta, err := ask((&api.QueryOptions{WaitIndex: index, WaitTime: blockFor}).WithContext(queryCtx))
+		began, q := time.Now(), (&api.QueryOptions{WaitIndex: index, WaitTime: blockFor}).WithContext(queryCtx)
+		meta, err := ask(q)
 		unlink()
 		cancel()
 		switch {
@@ -137,7 +137,7 @@ func (c *client) watch(ctx context.Context, ask query, done func(error) bool) {
 				c.wakeAll()
 			}
 			backoff.Reset()
-			if meta.LastIndex == index && time.Since(began) < blockFor {
+			if meta.LastIndex == q.WaitIndex && index != 0 && time.Since(began) < blockFor {
 				// A restore ends a query early with the old answer, and takes the index
 				// back: blocking on the old one would miss that.
 				index = 0

@@ -193,6 +193,7 @@ func (v *view) take() (change, bool) {
 			}
 		}
 		if m.writing = c.put != nil || len(c.remove) > 0; m.writing {
+			v.writing++
 			return c, true
 		}
 	}
@@ -204,6 +205,7 @@ func (v *view) finish(c change, err error) {
 	defer v.mu.Unlock()
 	m := c.member
 	v.clock++
+	v.writing--
 	m.writing, m.wroteAt = false, v.clock
 	if m.pool.members[m.key] != m {
 		return

@@ -1,10 +1,6 @@
 package consul
 
 import (
-	"context"
-	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,14 +11,12 @@ import (
 )
 
 const (
-	readers = 4
 	// readCost paces the reads: after a burst, each pool is read at most once in
 	// this much time for each instance in view. However much changes, capsync
 	// then reads no more than 5,000 instances a second.
 	readCost, readBurst = 200 * time.Microsecond, 4
-	// lostAfter is how long a pool can't be read before its other instances no
-	// longer count. It outlasts an election.
-	lostAfter = 10 * time.Second
+	// requestCost is what one more pool costs, in instances.
+	requestCost = 4
 )
 
 // view keeps the pools that a mode claims read and reported, and works out what
@@ -51,6 +45,8 @@ type view struct {
 	returns, others queue[member]
 	// clock counts finished writes, to tell which of them a read can have seen.
 	clock uint64
+	// writing counts those under way.
+	writing int
 }
 
 // role is what a mode may do about an instance.
@@ -87,6 +83,7 @@ type pool struct {
 	unread, retract, dropped bool
 	// isStale asks for a read, and scheduled says that one is queued or under way.
 	isStale, scheduled bool
+	wasRead            signal
 	pace               *rate.Limiter
 	backoff            adapters.Backoff
 	failingSince       time.Time
@@ -127,7 +124,7 @@ func (v *view) track(claims map[string]claim, complete bool) {
 	for name, c := range claims {
 		p, known := v.pools[name]
 		if !known {
-			p = &pool{name: name, pace: rate.NewLimiter(rate.Every(readCost), readBurst)}
+			p = &pool{name: name, wasRead: newSignal(), pace: rate.NewLimiter(rate.Every(readCost), readBurst)}
 			v.pools[name] = p
 		}
 		if !known || p.dropped || p.fence != c.fence {
@@ -205,8 +202,14 @@ func (v *view) rereadAll() {
 
 func (v *view) markStale(p *pool) {
 	if p.isStale = true; !p.scheduled && v.pools[p.name] == p {
-		p.pace.SetLimit(rate.Every(time.Duration(max(v.size, 10)) * readCost))
-		v.schedule(p, p.pace.Reserve().Delay())
+		period := time.Duration(max(v.size+requestCost*len(v.pools), 10)) * readCost
+		p.pace.SetLimit(rate.Every(period))
+		delay := p.pace.Reserve().Delay()
+		// Reading a pool costs Consul more than writing it, so a backlog of writes goes first.
+		if !p.unread && v.writing+len(v.others) > maxTxnOps {
+			delay = max(delay, period)
+		}
+		v.schedule(p, delay)
 	}
 }
 
@@ -229,152 +232,4 @@ func (v *view) after(delay time.Duration, f func()) {
 		defer v.mu.Unlock()
 		f()
 	})
-}
-
-// read is one reader: it refreshes stale pools until ctx ends.
-func (v *view) read(ctx context.Context) {
-	var backoff adapters.Backoff
-	for v.readable.wait(ctx) {
-		v.mu.Lock()
-		p := v.stale.pop()
-		v.mu.Unlock()
-		if p == nil {
-			continue
-		}
-		v.readable.raise()
-		if err := v.refresh(ctx, p); errors.Is(err, errUnreachable) {
-			v.client.pause(ctx, backoff.Next())
-		} else {
-			backoff.Reset()
-		}
-	}
-}
-
-func (v *view) refresh(ctx context.Context, p *pool) error {
-	v.mu.Lock()
-	tenure, clock, dropped := p.tenure, v.clock, p.dropped
-	retract := p.retract
-	p.isStale, p.retract = false, false
-	v.mu.Unlock()
-	if retract {
-		v.report(p, nil)
-	}
-
-	var err error
-	if !dropped {
-		var seen []sighting
-		var index uint64
-		seen, index, err = v.client.readPool(ctx, p.name, nil, func(key guard.Key, sum uint64) *guard.Record {
-			v.mu.Lock()
-			defer v.mu.Unlock()
-			if m := p.members[key]; m != nil && m.seenSum == sum {
-				return m.seen
-			}
-			return nil
-		})
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err != nil {
-			v.loseSight(p, err)
-		} else if instances, current := v.apply(p, seen, index, tenure, clock); current {
-			v.report(p, instances)
-		}
-	}
-	v.board.fail("read "+p.name, err)
-
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if err != nil {
-		v.schedule(p, p.backoff.Next())
-		return err
-	}
-	p.scheduled, p.failingSince = false, time.Time{}
-	p.backoff.Reset()
-	if p.tenure == tenure {
-		v.setUnread(p, false)
-		v.checkReady()
-		if dropped {
-			delete(v.pools, p.name)
-		}
-	}
-	if p.isStale {
-		v.markStale(p)
-	}
-	return nil
-}
-
-// loseSight handles a pool that can't be read although the agent answers, and
-// so may still take writes. Its other instances could be gone by now: reported
-// as not live, they no longer keep this daemon's own withheld.
-func (v *view) loseSight(p *pool, err error) {
-	if p.failingSince.IsZero() || errors.Is(err, errUnreachable) && !errors.Is(err, context.DeadlineExceeded) {
-		p.failingSince = time.Now()
-	}
-	if time.Since(p.failingSince) < lostAfter {
-		return
-	}
-	instances := slices.Clone(p.reported)
-	for i := range instances {
-		instances[i].Live = instances[i].Live && instances[i].Owned
-	}
-	v.report(p, instances)
-}
-
-// apply takes in a read that began in this tenure, at this clock. It gives the
-// instances to report, unless the tenure has ended since.
-func (v *view) apply(p *pool, seen []sighting, index, tenure, clock uint64) (instances []adapters.Instance, current bool) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if p.tenure != tenure {
-		return nil, false
-	}
-	members := make(map[guard.Key]*member, len(seen))
-	instances = make([]adapters.Instance, len(seen))
-	var owned, active, urgent bool
-	for i, s := range seen {
-		m := p.members[s.Key]
-		if m == nil {
-			m = &member{pool: p, key: s.Key}
-		}
-		var r role
-		if s.ownable {
-			r = v.role(s)
-		}
-		mode := adapters.Ignore
-		if r.owns {
-			mode = v.selector(p.name, s.Tags)
-		}
-		m.observe(s, r, mode, clock)
-		s.Owned = mode != adapters.Ignore
-		owned, active = owned || s.Owned, active || s.Owned || len(m.strays) > 0
-		urgent = urgent || s.Owned && s.Record != nil && (s.Record.Rank > guard.RankPrimary || s.Record.Routing == guard.Withhold)
-		members[s.Key], instances[i] = m, s.Instance
-	}
-	if !active || p.fence == 0 {
-		members, owned = nil, false
-	}
-	if active != p.active && (p.fence == 0 || !active) {
-		v.reclaim.raise()
-	}
-	v.setActive(p, active)
-	v.size += len(members) - len(p.members)
-	p.members, p.index, p.urgent = members, index, urgent
-	v.considerAll(p)
-	if !owned {
-		return nil, true
-	}
-	return instances, true
-}
-
-// report tells the observer of a pool that has changed. Only the pool's reader calls it.
-func (v *view) report(p *pool, instances []adapters.Instance) {
-	same := slices.EqualFunc(p.reported, instances, func(a, b adapters.Instance) bool {
-		return a.Key == b.Key && a.Host == b.Host && a.Port == b.Port && a.Live == b.Live && a.Owned == b.Owned &&
-			a.Record == b.Record && slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
-	})
-	if !same {
-		p.reported = instances
-		v.observer.Pool(adapters.Pool{Service: p.name, Instances: slices.Clone(instances)})
-	}
 }

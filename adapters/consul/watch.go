@@ -29,7 +29,30 @@ const (
 func (v *view) watchPools(ctx context.Context) {
 	for v.watchable.wait(ctx) {
 		if p := v.adoptUnwatched(); p != nil {
-			v.client.watch(ctx, v.indexQuery(p), func(error) bool { return v.releaseIfIdle(p) })
+			var read uint64
+			v.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+				if q.WaitIndex != 0 {
+					q.WaitIndex = max(read, 1)
+				}
+				return v.checkIndex(p, q)
+			}, func(error) bool {
+				read = v.awaitRead(ctx, p)
+				return v.releaseIfIdle(p)
+			})
+		}
+	}
+}
+
+// awaitRead waits while a read of the pool is due, and gives the index last
+// read. A query costs the server a pass over the pool, so a watch must keep to
+// the readers' pace.
+func (v *view) awaitRead(ctx context.Context, p *pool) uint64 {
+	for {
+		v.mu.Lock()
+		index, due := p.index, p.scheduled
+		v.mu.Unlock()
+		if !due || !p.wasRead.wait(ctx) {
+			return index
 		}
 	}
 }
@@ -57,25 +80,23 @@ func (v *view) releaseIfIdle(p *pool) bool {
 	return !p.watched
 }
 
-// indexQuery marks a pool as stale if its index is not the one last read. A
+// checkIndex marks a pool as stale if its index is not the one last read. A
 // fault does so too: the reader then meets it, and reports it.
-func (v *view) indexQuery(p *pool) query {
-	return func(q *api.QueryOptions) (*api.QueryMeta, error) {
-		meta, err := v.client.poolIndex(p.name, q)
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		if err != nil || meta.LastIndex != p.index {
-			v.markStale(p)
-		}
-		return meta, err
+func (v *view) checkIndex(p *pool, q *api.QueryOptions) (*api.QueryMeta, error) {
+	meta, err := v.client.poolIndex(p.name, q)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if err != nil || meta.LastIndex != p.index {
+		v.markStale(p)
 	}
+	return meta, err
 }
 
 // sweep asks once for the index of each matching pool that has no watch.
 func (v *view) sweep(ctx context.Context, step time.Duration, match func(*pool) bool) {
-	for _, p := range v.poolsWhere(func(p *pool) bool { return !p.watched && match(p) }) {
+	for _, p := range v.poolsWhere(func(p *pool) bool { return !p.watched && !p.scheduled && match(p) }) {
 		err := v.client.call(ctx, func(q *api.QueryOptions) error {
-			_, err := v.indexQuery(p)(q)
+			_, err := v.checkIndex(p, q)
 			return err
 		})
 		if err != nil || !adapters.Sleep(ctx, step) {

@@ -147,7 +147,7 @@ func (m *member) bequeath(in *inheritance) {
 func (p *Pool) livePrimaries() int {
 	n := 0
 	for _, m := range p.members {
-		if m.rank.primary() && !(m.Owned && m.standby()) {
+		if m.rank.primary() && (!m.Owned || !m.standby()) {
 			n++
 		}
 	}

@@ -193,9 +193,10 @@ func (s *scenario) setPolicy(pairs map[string]string) {
 
 func (s *scenario) read(verb string, args []string, pairs map[string]string) {
 	r := guard.Reading{State: guard.Unknown, At: s.now, Answered: verb != "fail", Reason: "scripted"}
-	if verb == "read" {
+	switch verb {
+	case "read":
 		r.State = guard.Measured
-	} else if verb == "refuse" {
+	case "refuse":
 		r = guard.Reading{State: guard.Throttled, At: s.now, ResetS: optional(pairs["reset"])}
 	}
 	if r.Tier = pairs["tier"]; r.Tier != "" {

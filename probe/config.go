@@ -87,6 +87,8 @@ type Instance struct {
 	Body    string
 	Headers map[string]string
 	Limit   map[string]float64
+	// AllowedHosts keeps this block's headers from the hosts of the others.
+	AllowedHosts []string
 }
 
 // SpendsQuota reports whether the probe is a request like any client's, and so needs a budget.

@@ -70,7 +70,7 @@ func (p *Prober) Endpoint(t Target) (*Endpoint, []string) {
 		e.refusal = fail(ReasonBadAddress, "the registered address is not a host name or an IP address")
 	case port < 1 || port > maxPort:
 		e.refusal = fail(ReasonBadAddress, "the instance has no port from 1 to %d: register one, or set port in the probe", maxPort)
-	case len(p.allowed) > 0 && !slices.ContainsFunc(p.allowed, func(r hostRule) bool { return r.allows(host, port) }):
+	case len(s.allowed) > 0 && !slices.ContainsFunc(s.allowed, func(r hostRule) bool { return r.allows(host, port) }):
 		e.refusal = fail(ReasonHostNotAllowed, "%s is not in allowed_hosts, so it is not probed", net.JoinHostPort(host, strconv.Itoa(port)))
 	case len(s.headers) > 0 && !e.origin.tls && scheme == "" && !isLoopback(host):
 		e.refusal = fail(ReasonPlainHTTP, `headers would go to %s unencrypted: set scheme = "https", or "http" to allow that`, host)

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -26,7 +27,6 @@ type Prober struct {
 	kind          kind
 	client        *client
 	scanner       scanner
-	allowed       []hostRule
 	throttledBody []byte
 	// settings has an entry for each instance block, and then one that matches every id.
 	settings []*settings
@@ -40,6 +40,7 @@ type settings struct {
 	headers map[string]string
 	limits  limits
 	secrets secrets
+	allowed []hostRule
 }
 
 // New validates cfg and reads its files. It does no network I/O.
@@ -50,13 +51,16 @@ func New(cfg Config) (*Prober, error) {
 		cfg:           cfg,
 		kind:          v.kind(cfg),
 		client:        newClient(cfg, v.tls(cfg)),
-		allowed:       v.allowedHosts(cfg),
 		throttledBody: []byte(strings.ToLower(cfg.ThrottledBody)),
 	}
-	for _, in := range cfg.Instances {
-		p.settings = append(p.settings, newSettings(cfg, in))
+	allowed := v.allowedHosts(place{}, cfg.AllowedHosts)
+	for _, in := range slices.Concat(cfg.Instances, []Instance{{ID: "*"}}) {
+		s := newSettings(cfg, in)
+		if s.allowed = v.allowedHosts(place{"instance", in.ID}, in.AllowedHosts); len(s.allowed) == 0 {
+			s.allowed = allowed
+		}
+		p.settings = append(p.settings, s)
 	}
-	p.settings = append(p.settings, newSettings(cfg, Instance{ID: "*"}))
 	if err := errors.Join(v.faults...); err != nil {
 		return nil, err
 	}

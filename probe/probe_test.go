@@ -156,6 +156,21 @@ func TestRequestFollowsConfigAndInstanceBlocks(t *testing.T) {
 	}
 }
 
+func TestAnInstanceBlocksKeyGoesOnlyToItsOwnHosts(t *testing.T) {
+	s := serve(t, sayHalfLeft)
+	cfg := Config{AllowedHosts: []string{"127.0.0.0/8"}, Instances: []Instance{
+		{ID: "eu-*", Headers: map[string]string{"api-key": "eu"}, AllowedHosts: []string{"127.0.0.2"}},
+		{ID: "us-*", Headers: map[string]string{"api-key": "us"}, AllowedHosts: []string{"127.0.0.1"}},
+	}}
+	for id, want := range map[string]guard.Reason{"eu-1": ReasonHostNotAllowed, "us-1": "", "other": ""} {
+		target := s.target
+		target.ID = id
+		if got := endpointOf(t, cfg, target).Probe(t.Context()); got.Reason != want {
+			t.Errorf("%s: got %+v, want the reason %q", id, got, want)
+		}
+	}
+}
+
 func TestConnectionsAreKeptAndReplaced(t *testing.T) {
 	for _, method := range []string{"GET", "HEAD", "POST"} {
 		s := serve(t, sayHalfLeft)

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 
@@ -79,8 +78,8 @@ func (v *validation) overridable(c Config, at place, in Instance) {
 		_, err := parsePath(in.Path)
 		v.check(err == nil, at, "path", "%v", err)
 	}
-	v.check(len(in.Headers) == 0 || len(c.AllowedHosts) > 0, at, "headers",
-		"needs allowed_hosts in the probe block, or whoever registers an instance would be sent them")
+	v.check(len(in.Headers) == 0 || len(c.AllowedHosts)+len(in.AllowedHosts) > 0, at, "headers",
+		"needs allowed_hosts, or whoever registers an instance would be sent them")
 	seen := map[string]bool{}
 	for _, name := range slices.Sorted(maps.Keys(in.Headers)) {
 		if !httpguts.ValidHeaderFieldName(name) {
@@ -98,12 +97,12 @@ func (v *validation) overridable(c Config, at place, in Instance) {
 	}
 }
 
-func (v *validation) allowedHosts(c Config) []hostRule {
-	rules := make([]hostRule, len(c.AllowedHosts))
-	for i, entry := range c.AllowedHosts {
+func (v *validation) allowedHosts(at place, entries []string) []hostRule {
+	rules := make([]hostRule, len(entries))
+	for i, entry := range entries {
 		var err error
 		rules[i], err = parseHostRule(entry)
-		v.check(err == nil, place{}, "allowed_hosts", "entry %d %v", i+1, err)
+		v.check(err == nil, at, "allowed_hosts", "entry %d %v", i+1, err)
 	}
 	return rules
 }
@@ -113,7 +112,7 @@ func (v *validation) tls(c Config) *tls.Config {
 	v.check(t == TLS{} || !strings.EqualFold(c.Scheme, "http"), at, "", `has no effect with scheme = "http"`)
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	if t.CAFile != "" {
-		pem, err := readText(t.CAFile)
+		pem, err := text.ReadFile(t.CAFile)
 		v.check(err == nil, at, "ca_file", "cannot be read: %v", err)
 		config.RootCAs = x509.NewCertPool()
 		v.check(err != nil || config.RootCAs.AppendCertsFromPEM(pem), at, "ca_file", "%s holds no PEM certificate", t.CAFile)
@@ -130,19 +129,14 @@ func (v *validation) tls(c Config) *tls.Config {
 
 // certificate reads the client's certificate for each handshake, so that a renewed one is used without a reload.
 func (t TLS) certificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	cert, err := readText(t.CertFile)
+	cert, err := text.ReadFile(t.CertFile)
 	if err != nil {
 		return nil, err
 	}
-	key, err := readText(t.KeyFile)
+	key, err := text.ReadFile(t.KeyFile)
 	if err != nil {
 		return nil, err
 	}
 	pair, err := tls.X509KeyPair(cert, key)
 	return &pair, err
-}
-
-func readText(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	return text.Decode(data), err
 }

@@ -13,8 +13,6 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
@@ -54,7 +52,7 @@ func GenerateKey(algorithm, id string) (*Key, error) {
 
 // LoadKey reads a private key from a file: a JWK, or PEM as openssl writes it.
 func LoadKey(path string) (*Key, error) {
-	data, err := readFile(path)
+	data, err := text.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
@@ -63,20 +61,6 @@ func LoadKey(path string) (*Key, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return key, nil
-}
-
-// readFile gives a file of keys as UTF-8, however it was saved.
-func readFile(path string) ([]byte, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxBytes+1))
-	if len(data) > MaxBytes {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, MaxBytes>>20)
-	}
-	return text.Decode(data), err
 }
 
 // ParseKey reads a private JWK or PEM key. Its errors quote none of it.

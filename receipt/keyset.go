@@ -9,6 +9,8 @@ import (
 	"sync"
 
 	"github.com/go-jose/go-jose/v4"
+
+	"github.com/capsync/capsync/internal/text"
 )
 
 // KeySet is the public keys that a verifier trusts. The zero value trusts none.
@@ -111,7 +113,7 @@ func OpenKeyFile(path string) (*KeyFile, error) {
 func (f *KeyFile) current() (KeySet, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	data, err := readFile(f.path)
+	data, err := text.ReadFile(f.path)
 	if err != nil || f.data != nil && bytes.Equal(data, f.data) {
 		return f.set, err
 	}

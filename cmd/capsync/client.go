@@ -90,11 +90,10 @@ func (f *clientFlags) trust(listener config.API) (*tls.Config, error) {
 	if file == "" {
 		return nil, nil
 	}
-	data, err := os.ReadFile(file)
+	data, err := text.ReadFile(file)
 	if err != nil {
 		return nil, fmt.Errorf("read the certificates to trust: %w", err)
 	}
-	data = text.Decode(data)
 	trust := &tls.Config{RootCAs: x509.NewCertPool()}
 	if !trust.RootCAs.AppendCertsFromPEM(data) {
 		return nil, fmt.Errorf("%s holds no PEM certificate", file)

@@ -139,11 +139,8 @@ func readReceipt(stdin io.Reader, source string) ([]byte, error) {
 		defer file.Close()
 		from = file
 	}
-	data, err := io.ReadAll(io.LimitReader(from, maxVerifyBytes+1))
-	if len(data) > maxVerifyBytes {
-		return nil, fmt.Errorf("the input is larger than the limit of %d MiB", maxVerifyBytes>>20)
-	}
-	return bytes.TrimSpace(text.Decode(data)), err
+	data, err := text.Read(from, "the input", maxVerifyBytes)
+	return bytes.TrimSpace(data), err
 }
 
 // asRecord reads a record, which may follow a check's directive. A bare receipt gives a record with nothing else.

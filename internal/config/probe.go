@@ -101,11 +101,12 @@ func (b probeBlocks) quota(block *hcl.Block) {
 func (b probeBlocks) instance(block *hcl.Block) {
 	in := probe.Instance{ID: block.Labels[0]}
 	b.inner(block, keys{
-		"port":    into(&in.Port, port),
-		"path":    into(&in.Path, str),
-		"body":    into(&in.Body, str),
-		"headers": into(&in.Headers, mapOf(str)),
-		"limit":   into(&in.Limit, limits),
+		"port":          into(&in.Port, port),
+		"path":          into(&in.Path, str),
+		"body":          into(&in.Body, str),
+		"headers":       into(&in.Headers, mapOf(str)),
+		"limit":         into(&in.Limit, limits),
+		"allowed_hosts": into(&in.AllowedHosts, listOf(str)),
 	})
 	b.service.Probe.Instances = append(b.service.Probe.Instances, in)
 }

@@ -3,8 +3,6 @@ package config
 import (
 	"bytes"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 
 	"github.com/hashicorp/hcl/v2"
@@ -14,44 +12,20 @@ import (
 	"github.com/capsync/capsync/internal/text"
 )
 
-// Limits on a config file. The first also holds for each file that it reads.
-const (
-	maxFileSize = 1 << 20
-	maxNesting  = 200
-)
+// maxNesting bounds how deep the brackets of a config file may go.
+const maxNesting = 200
 
 // readText gives a text file as UTF-8 with \n line ends, however it was saved.
 func readText(path string) ([]byte, error) {
-	f, err := os.Open(path)
+	content, err := text.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	defer f.Close()
-	raw, err := io.ReadAll(io.LimitReader(f, maxFileSize+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(raw) > maxFileSize {
-		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, maxFileSize>>20)
-	}
-	content := text.Decode(withMark(raw))
 	if bytes.IndexByte(content, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not text in UTF-8 or UTF-16", path)
 	}
 	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
 	return bytes.ReplaceAll(content, []byte("\r"), []byte("\n")), nil
-}
-
-// withMark gives UTF-16 the byte-order mark that some tools leave out. It
-// shows by the zero byte in its first character.
-func withMark(raw []byte) []byte {
-	switch {
-	case len(raw) >= 2 && raw[0] != 0 && raw[1] == 0:
-		return append([]byte{0xff, 0xfe}, raw...)
-	case len(raw) >= 2 && raw[0] == 0 && raw[1] != 0:
-		return append([]byte{0xfe, 0xff}, raw...)
-	}
-	return raw
 }
 
 // parse reads either syntax. JSON shows by the name or the content: native HCL never begins with a brace.

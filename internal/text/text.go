@@ -9,9 +9,6 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	encoding "golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // Clean makes s safe for a terminal or one log line. Control, line-breaking,
@@ -45,16 +42,6 @@ func isUnsafe(r rune) bool {
 		return false
 	}
 	return unicode.In(r, unicode.Cc, unicode.Cf, unicode.Zl, unicode.Zp)
-}
-
-// Decode gives a file's content without its byte-order mark, as UTF-8 if the
-// mark says UTF-16. Content with no mark is unchanged.
-func Decode(data []byte) []byte {
-	decoded, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), data)
-	if err != nil {
-		return data
-	}
-	return decoded
 }
 
 // CleanJSON is Clean for encoded JSON: the value stays the same, and the

@@ -3,6 +3,8 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
@@ -12,6 +14,10 @@ import (
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/supervise"
 )
+
+// gcPercent trades a little CPU for memory. The heap is mostly long-lived
+// state, which Go's default would let garbage double.
+const gcPercent = 40
 
 type runOptions struct {
 	path, listen string
@@ -53,6 +59,9 @@ func (o runOptions) load() (*config.Config, error) {
 
 func (o runOptions) run(cmd *cobra.Command) error {
 	signals := supervise.CatchSignals()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	cfg, err := o.load()
 	if err != nil {
 		return err

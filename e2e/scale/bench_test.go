@@ -79,11 +79,11 @@ func BenchmarkFleet(b *testing.B) {
 				c := measure(g.daemon.Pid(), g.fleet, interval, span)
 				writes, read = g.writes()-writes, g.tap.got.Load()-read
 				c.report(b)
-				b.ReportMetric(float64(writes), "writes")
-				b.ReportMetric(float64(read)/1024/span.Seconds(), "KiB-read/s")
+				report(b, float64(writes), "writes")
+				report(b, float64(read)/1024/span.Seconds(), "KiB-read/s")
 				g.reportChanges(b)
-				b.ReportMetric(memoryMiB(g.daemon.Pid(), "VmHWM"), "peak-MiB")
-				b.ReportMetric(float64(g.tap.peak.Load()), "connections")
+				report(b, memoryMiB(g.daemon.Pid(), "VmHWM"), "peak-MiB")
+				report(b, float64(g.tap.peak.Load()), "connections")
 
 				atMost(b, "writes at rest", float64(writes), 0)
 				atMost(b, "% of probes late", 100-c.onTimePct, 1)
@@ -116,7 +116,7 @@ func (g guarded) reportChanges(b *testing.B) {
 		in.drain()
 	}
 	awaitSlowly(b, is(g.withheld, n))
-	b.ReportMetric(float64(g.tap.got.Load()-read)/1024/n, "KiB-read/verdict")
+	report(b, float64(g.tap.got.Load()-read)/1024/n, "KiB-read/verdict")
 
 	in := g.instances[len(g.instances)-1]
 	newcomer := &instance{service: in.service, node: in.node, id: "new", addr: in.addr, path: in.path}
@@ -130,9 +130,9 @@ func (g guarded) reportChanges(b *testing.B) {
 		}
 		return err
 	})
-	b.ReportMetric(time.Since(began).Seconds(), "s/registration")
+	report(b, time.Since(began).Seconds(), "s/registration")
 	time.Sleep(2 * time.Second) // for its record to be written and read back
-	b.ReportMetric(float64(g.tap.got.Load()-read)/1024, "KiB-read/registration")
+	report(b, float64(g.tap.got.Load()-read)/1024, "KiB-read/registration")
 }
 
 // awaitSlowly polls seldom, so that the polling is not what loads the registry.
@@ -152,8 +152,7 @@ func BenchmarkThousandRunShort(b *testing.B) {
 			}
 			awaitSlowly(b, is(g.withheld, 1000))
 			took := time.Since(began).Seconds()
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(took, "s")
+			report(b, took, "s")
 			atMost(b, "seconds from running short to published, the wait for a probe included", took, 2)
 		})
 	}

@@ -53,12 +53,22 @@ func measure(pid int, f *fleet, interval, span time.Duration) cost {
 }
 
 func (c cost) report(b *testing.B) {
+	report(b, c.corePct, "%core")
+	report(b, c.microsPerProbe, "µs/probe")
+	report(b, c.rssMiB, "MiB")
+	report(b, c.onTimePct, "%on-time")
+	report(b, float64(c.descriptors), "fds")
+}
+
+// report gives a figure, also if the benchmark fails, when Go would print none.
+func report(b *testing.B, value float64, unit string) {
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(c.corePct, "%core")
-	b.ReportMetric(c.microsPerProbe, "µs/probe")
-	b.ReportMetric(c.rssMiB, "MiB")
-	b.ReportMetric(c.onTimePct, "%on-time")
-	b.ReportMetric(float64(c.descriptors), "fds")
+	b.ReportMetric(value, unit)
+	b.Cleanup(func() {
+		if b.Failed() {
+			fmt.Printf("%s: %.1f %s\n", b.Name(), value, unit)
+		}
+	})
 }
 
 // tap stands between the daemon and its registry, and counts.

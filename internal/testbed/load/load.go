@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	maxInFlight = 1024
+	maxInFlight = 4096
 	timeout     = 10 * time.Second
 )
 

@@ -1,11 +1,16 @@
 package consul_test
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -178,5 +183,38 @@ func TestATokenForOneServiceIsReadyAndSaysWhatItCannotSee(t *testing.T) {
 	d.Route(t, "api", "a", guard.Withhold)
 	if problem := d.LastStatus().Problem; !strings.Contains(problem, "service:read on every service") {
 		t.Errorf("the problem is %q", problem)
+	}
+}
+
+func TestOneForbiddenCheckCostsTheOthersNoWrites(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, consul.ModeAgent, consulbed.Options{ACL: true})
+	b.add(t, instance("api", "a"), instance("web", "w"))
+	b.cfg.Token = b.Token
+	first := b.start(t)
+	first.Route(t, "api", "a", guard.Advertise)
+	first.Route(t, "web", "w", guard.Advertise)
+	first.Stop()
+
+	b.cfg.Token = b.token(t, readOnly+` service "web" { policy = "write" }`).SecretID
+	p := b.behindProxy(t)
+	var others atomic.Int32
+	p.intercept(func(_ http.ResponseWriter, r *http.Request) bool {
+		body, _ := io.ReadAll(r.Body)
+		if r.Body = io.NopCloser(bytes.NewReader(body)); bytes.Contains(body, []byte("capsync:w")) {
+			others.Add(1)
+		}
+		return false
+	})
+	d := adaptertest.Start(t, open(t, b.cfg), adaptertest.GuardAll)
+	d.AwaitProblem(t, `service:write on "api"`)
+	testbed.Eventually(t, "the forbidden check has been tried several times", func() error {
+		if d.Select(adaptertest.GuardAll); p.count("/v1/agent/check/register") < 6 {
+			return errors.New("not yet")
+		}
+		return nil
+	})
+	if n := others.Load(); n != 1 {
+		t.Errorf("the other check was registered %d times", n)
 	}
 }

@@ -59,13 +59,16 @@ func (a *agent) watchNode(ctx context.Context, v *view) {
 				return nil, err
 			}
 		}
-		entry, meta, err := a.client.Catalog().Node(name, q)
+		// Not Catalog.Node: old agents filter that by ids, where ACL rules have names.
+		entry, meta, err := a.client.Catalog().NodeServiceList(name, q)
 		if err != nil {
 			return nil, a.client.explain("list the node's services", mayRead("node", name), err)
 		}
-		node := &localNode{name: name}
-		if entry != nil {
-			node.services = entry.Services
+		node := &localNode{name: name, services: map[string]*api.AgentService{}}
+		if entry != nil && entry.Node != nil {
+			for _, s := range entry.Services {
+				node.services[s.ID] = s
+			}
 			delete(node.services, serverID)
 		} else {
 			err = fmt.Errorf("node %q is not in the catalog: its agent has not synced yet, or the token may not read it", name)

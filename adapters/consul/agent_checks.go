@@ -28,8 +28,10 @@ const (
 // upkeep is what one comparison of the agent's checks with its services leaves for the next.
 type upkeep struct {
 	at time.Time
-	// epoch is the one in which every check was last registered.
-	epoch context.Context
+	// renewed holds the checks registered again in this epoch, so that one that
+	// keeps failing costs no writes to the others. It is nil once all have been.
+	epoch   context.Context
+	renewed map[string]bool
 	// stranded is since when each service has been missing from the catalog.
 	stranded map[string]time.Time
 }
@@ -156,7 +158,10 @@ func (a *agent) list(ctx context.Context) (checks map[string]*api.AgentCheck, se
 // keepUp removes orphans, renews short TTLs, and registers the checks again at
 // the start and after a change of token. It needs no leader.
 func (a *agent) keepUp(ctx, graced context.Context, v *view, u *upkeep) error {
-	selector, node, epoch := v.currentSelector(), a.node.Load(), a.client.currentEpoch()
+	if epoch := a.client.currentEpoch(); epoch != u.epoch {
+		u.epoch, u.renewed = epoch, map[string]bool{}
+	}
+	selector, node := v.currentSelector(), a.node.Load()
 	heartbeat := a.cfg.OnDaemonLoss == guard.Withhold
 	stranded := map[string]time.Time{}
 	_, err := a.eachCheck(ctx, func(c api.AgentCheck, s *api.AgentService) error {
@@ -176,10 +181,11 @@ func (a *agent) keepUp(ctx, graced context.Context, v *view, u *upkeep) error {
 			v.observer.Wrote(1, err)
 			return err
 		}
-		if epoch != u.epoch {
+		if u.renewed != nil && !u.renewed[c.CheckID] {
 			if err := a.register(graced, c, checkName); err != nil {
 				return err
 			}
+			u.renewed[c.CheckID] = true
 		}
 		if heartbeat {
 			return a.update(graced, c)
@@ -187,7 +193,7 @@ func (a *agent) keepUp(ctx, graced context.Context, v *view, u *upkeep) error {
 		return nil
 	})
 	if u.stranded = stranded; err == nil {
-		u.epoch = epoch
+		u.renewed = nil
 	}
 	return err
 }

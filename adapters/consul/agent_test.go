@@ -162,7 +162,7 @@ func TestAnIndexOfZeroDoesNotSpin(t *testing.T) {
 	began := time.Now()
 	b.start(t).Route(t, "api", "a", guard.Withhold)
 	testbed.Throughout(t, time.Second, "the watch is paced", func() error {
-		if n := p.count("/v1/catalog/node/"); float64(n) > 21+5*time.Since(began).Seconds() {
+		if n := p.count("/v1/catalog/node-services/"); n == 0 || float64(n) > 21+5*time.Since(began).Seconds() {
 			return fmt.Errorf("it has asked %d times in %v", n, time.Since(began))
 		}
 		return nil
@@ -196,4 +196,31 @@ func TestAVerdictOutlivesTheDaemonAndTheAgent(t *testing.T) {
 		t.Fatalf("the agent has %+v, %v", c, err)
 	}
 	b.start(t).Await(t, "api", "a", func(in adapters.Instance) bool { return in.Live && in.Record != nil && in.Record.Seq == record.Seq })
+}
+
+func TestWithoutALeaderTheAgentStillTakesRecords(t *testing.T) {
+	t.Parallel()
+	servers := consulbed.StartCluster(t, 2, 0, consulbed.Options{Config: `performance { rpc_hold_timeout = "2s" }`})
+	b := &bed{servers[0], consul.Config{Address: servers[0].Addr}}
+	b.add(t, instance("api", "a"))
+	d := b.start(t)
+	d.Route(t, "api", "a", guard.Withhold)
+
+	servers[1].Kill()
+	d.Publish(adaptertest.NextRecord("api", d.Await(t, "api", "a", adaptertest.Owned), guard.Warn))
+	d.AwaitProblem(t, "has no leader")
+	testbed.Eventually(t, "the agent has the record, and a look-up works", func() error {
+		checks, err := b.Client.Agent().Checks()
+		if c := checks["capsync:a"]; c == nil || c.Status != api.HealthWarning {
+			return fmt.Errorf("its check is %+v: %w", c, err)
+		}
+		pool, err := d.Lookup(t.Context(), "api")
+		if len(pool.Instances) != 1 {
+			return fmt.Errorf("the pool is %+v: %w", pool, err)
+		}
+		return nil
+	})
+	must(t, servers[1].Restart())
+	d.Await(t, "api", "a", adaptertest.Routed(guard.Warn))
+	d.AwaitReady(t)
 }

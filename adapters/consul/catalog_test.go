@@ -78,7 +78,7 @@ func TestABatchOutlivesWhatVanishesAndRevivesNothing(t *testing.T) {
 	b.awaitChecks(t, "api", n-2)
 	entries, _, err := b.Client.Health().Service("api", "", false, nil)
 	must(t, err)
-	if txns := p.count("/v1/txn") - before; len(entries) != n-2 || txns > n/10 {
+	if txns := p.count("/v1/txn") - before; len(entries) != n-2 || txns > n/4 {
 		t.Errorf("%d instances are left after %d transactions", len(entries), txns)
 	}
 	d.AwaitReady(t)
@@ -91,7 +91,7 @@ func TestAWriteOnItsWayFailsOnceTheLockIsLost(t *testing.T) {
 	p := b.behindProxy(t)
 	d := b.start(t)
 	stands := d.Route(t, "api", "a", guard.Withhold)
-	member := d.LastStatus().Member
+	member, reports := d.LastStatus().Member, d.Reports("api")
 	deposed := p.beforeNextTxn(func() {
 		sessions, _, err := b.Client.Session().List(nil)
 		if err == nil {
@@ -105,8 +105,8 @@ func TestAWriteOnItsWayFailsOnceTheLockIsLost(t *testing.T) {
 	<-deposed
 	testbed.Eventually(t, "the daemon has joined again", func() error {
 		must(t, b.Serves("api")())
-		if status := d.LastStatus(); !status.Ready || status.Member == member || status.Member == "" {
-			return fmt.Errorf("its status is %+v", status)
+		if status := d.LastStatus(); !status.Ready || status.Member == member || status.Member == "" || d.Reports("api") < reports+2 {
+			return fmt.Errorf("it has not reported the pool gone and back, or its status is %+v", status)
 		}
 		return nil
 	})

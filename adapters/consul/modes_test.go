@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/consul/api"
 	"github.com/hashicorp/go-hclog"
@@ -78,11 +79,15 @@ func TestMoreNamesThanWatches(t *testing.T) {
 		// More services than there are watches, so some of these have none.
 		sample := services[:40]
 
-		before := p.poolReads()
-		d.Route(t, "s0", "i0", guard.Withhold)
-		if reads := p.poolReads() - before; reads >= names/2 {
-			t.Errorf("one write cost %d reads of pools", reads)
-		}
+		testbed.Eventually(t, "once the reads of the start are over, a write costs few", func() error {
+			before := p.poolReads()
+			d.Route(t, "s0", "i0", guard.Withhold)
+			time.Sleep(500 * time.Millisecond) // the window in which reads are counted
+			if reads := p.poolReads() - before; reads > 5 {
+				return fmt.Errorf("it cost %d", reads)
+			}
+			return nil
+		})
 		for _, s := range sample {
 			b.SetLive(t, s.Name, s.ID, false)
 			b.add(t, instance(s.Name, s.ID+"-new"))

@@ -82,11 +82,11 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // loadToken reads the token file. A file caught half-written leaves the old token in use.
 func (t *transport) loadToken() (changed bool, err error) {
-	data, err := os.ReadFile(t.tokenFile)
+	data, err := text.ReadFile(t.tokenFile)
 	if err != nil {
 		return false, fmt.Errorf("read the Consul token: %w", err)
 	}
-	token := strings.TrimSpace(string(text.Decode(data)))
+	token := strings.TrimSpace(string(data))
 	if err = checkToken(token); token == "" {
 		err = errors.New("the file is empty")
 	}
@@ -141,8 +141,8 @@ func readKeyPair(certFile, keyFile string) (*tls.Certificate, error) {
 }
 
 func readPEM(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
-	if data = text.Decode(data); err == nil && !strings.Contains(string(data), "-----BEGIN ") {
+	data, err := text.ReadFile(path)
+	if err == nil && !strings.Contains(string(data), "-----BEGIN ") {
 		err = fmt.Errorf("%s is not a PEM file", path)
 	}
 	return data, err

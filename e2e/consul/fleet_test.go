@@ -21,13 +21,13 @@ func (s *scene) mustNotPass(pairs ...pair) {
 	for _, p := range pairs {
 		checks, err := s.consul.Checks(p.short.Name)
 		s.must(err)
-		for _, c := range checks {
-			if c.ServiceID == p.short.ID && c.Status == "passing" || len(checks) != 2 {
-				s.Fatalf("of %d checks, %s is %s: %s", len(checks), c.CheckID, c.Status, c.Output)
-			}
+		if len(checks) != 2 {
+			s.Fatalf("%s has the checks %v, want two", p.short.Name, checks)
 		}
-		if len(checks) == 0 {
-			s.Fatalf("%s has no checks", p.short.Name)
+		for _, c := range checks {
+			if c.ServiceID == p.short.ID && c.Status == "passing" {
+				s.Fatalf("%s is passing: %s", c.CheckID, c.Output)
+			}
 		}
 	}
 }

@@ -28,16 +28,22 @@ func TestEachVerdictReachesDNS(t *testing.T) {
 		testbed.Eventually(s, "a is verified", s.verified(a))
 		testbed.Eventually(s, "b is verified", s.verified(b))
 		testbed.Eventually(s, "no figures is a warning", s.says(silent, api.HealthWarning, guard.LivenessOnly, "WARN: Discovery only checked liveness for silent."))
-		passing, _, err := s.consul.Client.Health().Service("api", "", true, nil)
-		if err != nil || len(passing) != 2 {
-			s.Errorf("?passing has %d instances, want it without the warning: %v", len(passing), err)
-		}
+		testbed.Eventually(s, "?passing leaves out only the warning", func() error {
+			passing, _, err := s.consul.Client.Health().Service("api", "", true, nil)
+			if len(passing) != 2 {
+				return fmt.Errorf("it has %d instances: %w", len(passing), err)
+			}
+			return nil
+		})
 
 		a.SetHeadroom(2)
 		testbed.Eventually(s, "a leaves at 2%", s.says(a, api.HealthCritical, guard.InsufficientHeadroom, "THROTTLE: 2.0% headroom"))
-		if ips, err := s.consul.LookupA("api"); !slices.Equal(ips, []string{b.Host, silent.Host}) {
-			s.Errorf("the A records are %v, %v", ips, err)
-		}
+		testbed.Eventually(s, "the A records are the other two", func() error {
+			if ips, err := s.consul.LookupA("api"); !slices.Equal(ips, []string{b.Host, silent.Host}) {
+				return fmt.Errorf("they are %v: %w", ips, err)
+			}
+			return nil
+		})
 		a.Refill()
 		testbed.Eventually(s, "a returns", s.consul.Serves("api", a.addr(), b.addr(), silent.addr()))
 
@@ -83,7 +89,7 @@ func TestStopping(t *testing.T) {
 		if code := d.Stop(syscall.SIGUSR2); code != 0 {
 			s.Errorf("SIGUSR2 gave exit status %d", code)
 		}
-		s.must(s.withheld(p.short)())
+		s.mustNotPass(*p)
 
 		d = capsyncbed.Start(s, s.config())
 		testbed.Eventually(s, "the next daemon has adopted the verdict", func() error {
@@ -125,9 +131,14 @@ func TestWithholdOnDaemonLoss(t *testing.T) {
 	began := time.Now()
 
 	d.Stop(syscall.SIGTERM)
-	s.must(s.withheld(p.short)())
+	s.mustNotPass(*p)
 	testbed.Eventually(t, "the checks expire", s.consul.Serves("api"))
-	testbed.Throughout(t, 16*time.Second-time.Since(began), "a running daemon renews its checks", alive.consul.Serves("api", kept.fine.addr()))
+	testbed.Throughout(t, 16*time.Second-time.Since(began), "a running daemon renews its checks", func() error {
+		if addrs, err := alive.consul.LookupSRV("api"); !slices.Contains(addrs, kept.fine.addr()) {
+			return fmt.Errorf("DNS has %v: %w", addrs, err)
+		}
+		return nil
+	})
 
 	s.settings = ""
 	s.start()

@@ -25,8 +25,6 @@ type assessment struct {
 	// short is true from when the headroom is below the threshold until it has
 	// been above for the hold.
 	short, exhausted bool
-	// refilled is true when an exhausted quota has had time to get something back.
-	refilled bool
 	// untilShort is how long after the reading the headroom meets the threshold.
 	untilShort time.Duration
 	// wake is when the assessment changes even with no new reading.
@@ -68,12 +66,6 @@ func (t *tracker) assess(p *Policy, tier string, inherit inheritance, now time.T
 	case a.below():
 		a.exhausted, t.recoveredAt = t.exhausted(), time.Time{}
 		t.short, t.failed.threshold, t.failed.estimate = true, a.threshold, a.estimate
-		// A quota that refills while its instance rests is capacity that an overloaded pool needs.
-		if at := t.evidence.At.Add(p.Interval); a.exhausted && t.refilling() {
-			if a.refilled = !now.Before(at); !a.refilled {
-				a.wake = earliest(a.wake, at)
-			}
-		}
 	case !t.short:
 	case !a.known && (t.evidence.State != "" || !t.answered):
 		t.short, t.recoveredAt = false, time.Time{} // being short rested on evidence that is gone

@@ -19,7 +19,8 @@ func (m *member) reassess(inherit inheritance, now time.Time) {
 		m.rank = RankShortStandby
 	case m.standby():
 		m.rank = RankStandby
-	case short && m.assessment.exhausted && !m.assessment.refilled:
+	case short && m.assessment.exhausted && !m.refilling(m.Policy):
+		// Not one that is refilling: that is capacity which an overloaded pool needs.
 		m.rank = RankThrottled
 	case short:
 		m.rank = RankShort

@@ -72,7 +72,7 @@ func (t *tracker) pace(p *Policy) pace {
 // restUntil is when an exhausted instance is next worth a probe, zero if it is not resting.
 func (t *tracker) restUntil(p *Policy) time.Time {
 	reset := t.resetAt()
-	if !t.exhausted() || !reset.After(t.probedAt) || t.evidence.State == Measured && t.refilling() {
+	if !t.exhausted() || !reset.After(t.probedAt) || t.evidence.State == Measured && t.refilling(p) {
 		return time.Time{}
 	}
 	return earliest(reset.Add(pastReset), t.evidence.At.Add(p.MaxCooldown))

@@ -221,9 +221,6 @@ func TestOverloadServesNoLessThanWithoutAGuard(t *testing.T) {
 			s.kind, s.seed = kind, 1
 			with, without := s.run(true), s.run(false)
 			served, floor := with.sent-with.failed, without.sent-without.failed-with.probes
-			if kind == "sliding" {
-				floor -= floor / 100 // it takes a window to tell a sliding one from a fixed one
-			}
 			t.Logf("%s: served %d, floor %d, %d changes", name, served, floor, with.changes)
 			if served < floor {
 				t.Errorf("%s: served %d, want at least %d", name, served, floor)

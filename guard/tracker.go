@@ -113,12 +113,12 @@ func (t *tracker) exhausted() bool {
 	return t.evidence.State == Throttled || slices.ContainsFunc(t.evidence.Quotas, func(q Quota) bool { return q.Remaining == 0 })
 }
 
-// refilling reports whether every quota that is used up comes back bit by bit, ahead of its reset.
-func (t *tracker) refilling() bool {
+// refilling reports whether every quota that is used up has a useful part back within one interval.
+func (t *tracker) refilling(p *Policy) bool {
 	found := false
 	for _, q := range t.evidence.Quotas {
 		if q.Remaining == 0 {
-			if found = true; !t.trend(q.Name).continuous() {
+			if found = true; !t.trend(q.Name).refillsWithin(p.Interval) {
 				return false
 			}
 		}

@@ -63,6 +63,12 @@ func (t *trend) observe(q Quota, at time.Time, e exposure, interval time.Duratio
 // continuous reports whether the quota refills all the time, and not at its reset.
 func (t *trend) continuous() bool { return t.bucket || t.gradual }
 
+// refillsWithin reports whether a hundredth of the quota, and at least one unit, comes back in d.
+func (t *trend) refillsWithin(d time.Duration) bool {
+	window := valueOr(t.last.WindowS, t.longest)
+	return t.continuous() && d.Seconds()/window*t.last.Limit >= max(1, t.last.Limit/100)
+}
+
 // mayHaveReset reports whether the last stated reset can have passed by at.
 func (t *trend) mayHaveReset(at time.Time) bool {
 	return !t.resetAt.IsZero() && !at.Add(rounding).Before(t.resetAt)

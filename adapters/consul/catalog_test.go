@@ -3,6 +3,7 @@ package consul_test
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -156,4 +157,27 @@ func TestAServiceDroppedFromTheConfigBetweenRunsIsReleased(t *testing.T) {
 	first.Stop()
 	adaptertest.Start(t, open(t, b.cfg), func(string, []string) adapters.Mode { return adapters.Ignore })
 	b.awaitChecks(t, "api", 0)
+}
+
+func TestTheLastDaemonIsNotKeptFromCleaningUpByItsOwnSession(t *testing.T) {
+	t.Parallel()
+	b := newBed(t, consul.ModeCatalog, consulbed.Options{})
+	b.add(t, instance("api", "a"))
+	p := b.behindProxy(t)
+	d := b.start(t)
+	d.Route(t, "api", "a", guard.Withhold)
+	p.intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		refuse := strings.HasPrefix(r.URL.Path, "/v1/session/destroy/")
+		if refuse {
+			http.Error(w, "No cluster leader", http.StatusInternalServerError)
+		}
+		return refuse
+	})
+	d.Stop()
+	if err := d.Release(t.Context()); err == nil {
+		t.Error("Release reported success while its session could not be ended")
+	}
+	p.before.Store(nil)
+	must(t, d.Release(t.Context()))
+	must(t, b.Serves("api", "127.0.0.1:80")())
 }

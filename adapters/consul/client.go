@@ -12,6 +12,7 @@ import (
 	"os"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
@@ -37,6 +38,8 @@ type client struct {
 	endpoint  endpoint
 	// scope holds the datacenter, namespace and partition, as query parameters.
 	scope url.Values
+	// leaving is the session of a Run that has returned, until Consul has ended it.
+	leaving atomic.Pointer[session]
 
 	mu       sync.Mutex
 	epoch    context.Context

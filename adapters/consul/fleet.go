@@ -85,9 +85,25 @@ func (f *fleet) keepSession(ctx context.Context) {
 	if s := f.session.Load(); s != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopGrace)
 		defer cancel()
-		// If this fails, the session lapses by itself.
-		_, _ = f.client.Session().Destroy(s.id, new(api.WriteOptions).WithContext(ctx))
+		f.client.leaving.Store(s)
+		_ = f.client.leave(ctx) // a cleanup tries again, or the session lapses by itself
 	}
+}
+
+// leave ends the session of a daemon that has stopped. While that stands, the daemon counts as a member.
+func (c *client) leave(ctx context.Context) error {
+	s := c.leaving.Load()
+	if s == nil {
+		return nil
+	}
+	err := c.write(ctx, func(w *api.WriteOptions) error {
+		_, err := c.Session().Destroy(s.id, w)
+		return err
+	})
+	if err == nil {
+		c.leaving.CompareAndSwap(s, nil)
+	}
+	return c.explain("end the session", mayWrite("session", ""), err)
 }
 
 func (f *fleet) renewOrJoin(w *api.WriteOptions) error {
@@ -150,6 +166,9 @@ func (c *client) readRoster(ctx context.Context) (roster, error) {
 }
 
 func (c *client) requireNoMembers(ctx context.Context) error {
+	if err := c.leave(ctx); err != nil {
+		return err
+	}
 	r, err := c.readRoster(ctx)
 	if err != nil {
 		return err

@@ -9,10 +9,11 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/capsync/capsync/internal/text"
 )
 
 const (
@@ -132,12 +133,12 @@ func (t *TLS) load() (*tls.Config, error) {
 	}
 	config := &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
 	if t.CAFile != "" {
-		pem, err := os.ReadFile(t.CAFile)
+		pem, err := text.ReadFile(t.CAFile)
 		if err != nil {
 			return nil, fmt.Errorf("read ca_file: %w", err)
 		}
 		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(withoutBOM(pem)) {
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("ca_file %q holds no PEM certificate", t.CAFile)
 		}
 	}
@@ -147,14 +148,12 @@ func (t *TLS) load() (*tls.Config, error) {
 	if t.CertFile == "" || t.KeyFile == "" {
 		return nil, errors.New("cert_file and key_file go together: set both or neither")
 	}
-	cert, certErr := os.ReadFile(t.CertFile)
-	key, keyErr := os.ReadFile(t.KeyFile)
-	pair, pairErr := tls.X509KeyPair(withoutBOM(cert), withoutBOM(key))
+	cert, certErr := text.ReadFile(t.CertFile)
+	key, keyErr := text.ReadFile(t.KeyFile)
+	pair, pairErr := tls.X509KeyPair(cert, key)
 	if err := cmp.Or(certErr, keyErr, pairErr); err != nil {
 		return nil, fmt.Errorf("read cert_file %q and key_file %q: %w", t.CertFile, t.KeyFile, err)
 	}
 	config.Certificates = []tls.Certificate{pair}
 	return config, nil
 }
-
-func withoutBOM(file []byte) []byte { return []byte(strings.TrimPrefix(string(file), "\ufeff")) }

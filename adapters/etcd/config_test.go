@@ -7,6 +7,9 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+
 	"github.com/capsync/capsync/internal/testbed"
 )
 
@@ -75,15 +78,17 @@ func TestBadSettingsAreNamed(t *testing.T) {
 func TestPEMFilesSavedOnWindowsLoad(t *testing.T) {
 	ca := testbed.NewCA(t)
 	certFile, keyFile := ca.Issue(t, "capsync")
-	resave := func(file string) string {
-		path := filepath.Join(t.TempDir(), "windows.pem")
-		content := "\ufeff" + strings.ReplaceAll(string(testbed.Must(os.ReadFile(file))), "\n", "\r\n")
-		if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-			t.Fatal(err)
+	for _, saved := range []encoding.Encoding{unicode.UTF8BOM, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM)} {
+		resave := func(file string) string {
+			path := filepath.Join(t.TempDir(), "windows.pem")
+			content := strings.ReplaceAll(string(testbed.Must(os.ReadFile(file))), "\n", "\r\n")
+			if err := os.WriteFile(path, testbed.Must(saved.NewEncoder().Bytes([]byte(content))), 0o600); err != nil {
+				t.Fatal(err)
+			}
+			return path
 		}
-		return path
-	}
-	if err := (Config{TLS: &TLS{CAFile: resave(ca.File), CertFile: resave(certFile), KeyFile: resave(keyFile)}}).Validate(); err != nil {
-		t.Error(err)
+		if err := (Config{TLS: &TLS{CAFile: resave(ca.File), CertFile: resave(certFile), KeyFile: resave(keyFile)}}).Validate(); err != nil {
+			t.Errorf("%s: %v", saved, err)
+		}
 	}
 }

@@ -90,7 +90,7 @@ func testInstallUpgradeRemove(t *testing.T, deb string) {
 	}
 	wantText(t, string(testbed.Must(os.ReadFile(config))), edited)
 
-	wantText(t, dpkg("--remove", "capsync"), "systemctl stop capsync.service", "capsync cleanup --config")
+	wantText(t, dpkg("--remove", "capsync"), "systemctl stop capsync.service\nsystemctl stop capsync-cleanup.service\n", "capsync cleanup --config")
 	wantText(t, string(testbed.Must(os.ReadFile(config))), edited)
 	if _, err := os.Stat(root + "/var/lib/capsync"); err == nil {
 		t.Error("the copy of the config outlived the package")

@@ -8,7 +8,9 @@ remove | 0) ;;
 esac
 
 systemctl disable capsync.service 2>/dev/null || true
-systemctl stop capsync.service capsync-cleanup.service 2>/dev/null || exit 0
+systemctl stop capsync.service 2>/dev/null || exit 0
+# Only now: a stop that fails starts this unit, which would go on trying with no binary.
+systemctl stop capsync-cleanup.service 2>/dev/null || true
 
 # A stop leaves the verdicts if the daemon was dead, or on_daemon_loss is "withhold".
 # With capsync gone, nothing would ever take them back.

@@ -60,8 +60,11 @@ for program in "$@"; do
 		;;
 	etcd)
 		v=v3.4.16
-		conda etcd etcd=3.4 ||
+		conda etcd etcd=3.4 || {
 			release etcd "https://github.com/etcd-io/etcd/releases/download/$v" "etcd-$v-$os-$arch.tar.gz" SHA256SUMS
+			# The tests look for etcdctl beside etcd.
+			install -m 755 "$work/etcd/etcd-$v-$os-$arch/etcdctl" "$tools/bin/etcdctl"
+		}
 		;;
 	traefik)
 		v=v3.7.1

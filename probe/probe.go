@@ -133,7 +133,10 @@ func (e *Endpoint) probe(ctx context.Context, n *notes) (reading guard.Reading) 
 		x.hurry(soon)
 	}
 	reading = p.interpret(&a)
-	a.secrets.conceal(reading.Quotas)
+	// Quota blocks take their names from the config. A refusal's come from its headers.
+	if len(p.cfg.Quotas) == 0 || reading.State != guard.Measured {
+		a.secrets.conceal(reading.Quotas)
+	}
 	reading.At = a.at
 	return reading
 }

@@ -254,3 +254,17 @@ func TestValidateNamesTheKey(t *testing.T) {
 		}
 	}
 }
+
+func TestConfiguredQuotaNamesAreNoSecret(t *testing.T) {
+	const want = "search[queries] 5/10"
+	for kind, body := range map[string]string{KindJSON: `{"left": 5}`, KindPrometheus: "left 5\n"} {
+		s := serve(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) })
+		cfg := Config{
+			Kind: kind, Path: "/limits?resource=search&in=queries",
+			Quotas: []QuotaSpec{{Name: "search", Unit: "queries", Limit: "10", Remaining: "left"}},
+		}
+		if got := summary(endpointOf(t, cfg, s.target).Probe(t.Context())); got != want {
+			t.Errorf("%s: got %s, want %s", kind, got, want)
+		}
+	}
+}

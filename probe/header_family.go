@@ -109,6 +109,11 @@ func (s *scan) readFamily(f *family) {
 		s.notes.ignore(lead.header, "no header with a limit goes with it")
 		return
 	}
+	for _, r := range [...]role{roleLimit, roleUsed, roleRemaining} {
+		if hasThousands(members[r]) {
+			members[r] = []string{strings.Join(members[r], ",")} // one figure, and no plain decimal
+		}
+	}
 	count := len(members[lead.role])
 	limits := currentLimits(members[roleLimit], count)
 	for i := range min(count, maxDrafts) {
@@ -138,6 +143,13 @@ func (f *family) dialect() string {
 		return "IETF RateLimit-Limit, -Remaining and -Reset"
 	}
 	return "a header for each figure (X-RateLimit-* and the like)"
+}
+
+// hasThousands spots "5,000" split at its comma: no member of a list begins with a needless zero.
+func hasThousands(members []string) bool {
+	return len(members) > 1 && slices.ContainsFunc(members[1:], func(m string) bool {
+		return len(m) == len("000") && m[0] == '0' && isDigit(m[1]) && isDigit(m[2])
+	})
 }
 
 // currentLimits leaves the policies out of "100, 20;w=1, 100;w=60", where

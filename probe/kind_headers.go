@@ -152,9 +152,17 @@ func (s *scan) add(d draft) bool {
 }
 
 // applyUnnamedPolicy takes the window from the RateLimit-Policy that has the draft's limit.
+// A bare remainder takes its limit too, if there is one policy and that has no name.
 func (s *scan) applyUnnamedPolicy(d *draft) {
 	for i := range s.policies {
-		if p := &s.policies[i]; d.name == "" && d.limit.ok && p.limit == d.limit && p.vendor == d.vendor {
+		p := &s.policies[i]
+		if d.name != "" || p.vendor != d.vendor {
+			continue
+		}
+		if len(s.policies) == 1 && !d.limit.sent && !d.used.sent && decimal(first(p.names)).ok {
+			d.limit = p.limit
+		}
+		if d.limit.ok && p.limit == d.limit {
 			d.window = d.window.or(p.window)
 		}
 	}

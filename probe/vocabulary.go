@@ -76,14 +76,18 @@ func lengthOf(word string) float64 {
 
 // describe infers a quota's unit and window from its name, such as input_tokens or user_24hour.
 func describe(name string) (unit string, window figure) {
-	var direction, count string
+	var direction, count, previous string
 	for word := range strings.SplitSeq(name, "_") {
 		switch word {
 		case "input", "prompt":
 			direction = "input_"
 		case "output", "completion":
 			direction = "output_"
-		case "token", "tokens", "tpm", "tpd":
+		case "token":
+			if !isCredential(previous) {
+				unit = guard.UnitTokens
+			}
+		case "tokens", "tpm", "tpd":
 			unit = guard.UnitTokens
 		case "concurrent", "concurrency", "parallel", "inflight", "connections":
 			unit = guard.UnitConcurrency
@@ -100,11 +104,17 @@ func describe(name string) (unit string, window figure) {
 		if letters != "" {
 			count = ""
 		}
+		previous = word
 	}
 	if unit == guard.UnitTokens && direction != "" {
 		unit = direction + unit
 	}
 	return cmp.Or(unit, guard.UnitRequests), window
+}
+
+// isCredential reports whether "token" after this word says whose quota it is, not what it counts.
+func isCredential(word string) bool {
+	return word == "api" || word == "access" || word == "auth" || word == "oauth" || word == "per"
 }
 
 // maxNameLength bounds a name that an instance chooses.

@@ -87,8 +87,8 @@ func (m *member) sync(in Instance, now time.Time) {
 	in.Owned = in.Owned && in.Policy != nil
 	was := m.Instance
 	m.Instance = in
-	if was.Address != in.Address || in.Policy == nil {
-		m.tracker = tracker{} // what another address said is no evidence
+	if was.Address != in.Address || was.SharedQuota != in.SharedQuota || in.Policy == nil {
+		m.tracker = tracker{} // what was read at another address, or of another quota, is no evidence
 	}
 	if !in.Owned || was.Owned && was.Observe == in.Observe {
 		return

@@ -123,7 +123,7 @@ func (d *Daemon) loop(ctx context.Context, probing *sync.WaitGroup) {
 		if call != nil {
 			call(now)
 		}
-		wake := d.probes.start(ctx, now, probing, d.ledger.probeStarted)
+		wake := d.probes.start(ctx, now, probing, &d.ledger)
 		if next, ok := d.decisions.peek(); ok && (wake.IsZero() || next.due.Before(wake)) {
 			wake = next.due
 		}

@@ -56,7 +56,7 @@ func (s *stepped) report(service string, instances ...adapters.Instance) {
 	s.registries[0].inbox.Pool(adapters.Pool{Service: service, Instances: instances})
 }
 
-func (s *stepped) start(now time.Time) { s.probes.start(s.ctx, now, &s.probing, s.ledger.probeStarted) }
+func (s *stepped) start(now time.Time) { s.probes.start(s.ctx, now, &s.probing, &s.ledger) }
 
 // serve starts a server, and gives n owned instances behind it.
 func serve(t *testing.T, n int, handler http.HandlerFunc) (instances []adapters.Instance) {
@@ -173,31 +173,56 @@ func TestReservationsAreBounded(t *testing.T) {
 	}
 }
 
-func TestAnEndedReservationCountsUntilAProbeThatStartedLater(t *testing.T) {
+func TestAnEndedReservationCountsAgainstEachReadingThatBeganBeforeIt(t *testing.T) {
 	var l ledger
-	in, now := &instance{meta: metadata{quota: "org"}}, time.Now()
-	key := in.account()
-	want := func(when string, n float64) {
+	now := time.Now()
+	a, b := &instance{meta: metadata{quota: "org"}, job: &job{}}, &instance{meta: metadata{quota: "org"}, job: &job{}}
+	want := func(when string, ofA, ofB float64) {
 		t.Helper()
-		if got := l.promised(key)["requests"]; got != n {
-			t.Errorf("%s: %v are promised, want %v", when, got, n)
+		if gotA, gotB := l.promised(a)["requests"], l.promised(b)["requests"]; gotA != ofA || gotB != ofB {
+			t.Errorf("%s: %v and %v are promised, want %v and %v", when, gotA, gotB, ofA, ofB)
 		}
 	}
-	id := l.reserve(map[accountKey]guard.Amounts{key: {"requests": 30}}, now.Add(time.Hour))
-	l.reserve(map[accountKey]guard.Amounts{key: {"requests": 5}}, now.Add(time.Minute))
-	l.probeStarted(in, now)
+	id := l.reserve(map[accountKey]guard.Amounts{a.account(): {"requests": 30}}, now.Add(time.Hour))
+	l.reserve(map[accountKey]guard.Amounts{a.account(): {"requests": 5}}, now.Add(time.Minute))
+	early := l.tally(a, now)
 	l.end(l.reservations[id], now)
-	l.probeEnded(key)
-	want("after a probe that began too early", 35)
-	l.probeStarted(in, now)
-	want("while the next one runs", 35)
-	l.probeEnded(key)
-	want("after it", 5)
-	l.probeStarted(in, now.Add(time.Minute))
-	l.probeEnded(key)
-	want("after the other expired", 0)
-	if len(l.accounts)+len(l.reservations) > 0 {
+	a.job.settled = early
+	want("after a probe that began too early", 35, 35)
+	a.job.settled = l.tally(a, now)
+	want("after the next", 5, 35)
+	b.job.settled = l.tally(b, now.Add(time.Minute))
+	want("after the other expired, and the peer was probed", 5, 0)
+	if l.sweep(now.Add(2 * forgetSpentAfter)); len(l.accounts)+len(l.reservations) > 0 {
 		t.Errorf("the ledger still holds %+v", l)
+	}
+}
+
+func TestEvidenceFollowsTheQuotaNotTheAddress(t *testing.T) {
+	refuse := func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "600")
+		w.WriteHeader(http.StatusTooManyRequests)
+	}
+	s, instances := newStepped(t), serve(t, 2, refuse)
+	verdictAfter := func(change func(first *adapters.Instance)) guard.Verdict {
+		instances = slices.Clone(instances)
+		change(&instances[0])
+		s.report("api", instances...)
+		s.readMail(time.Now())
+		s.decideDue(time.Now())
+		record, _ := s.poolOf("api").Record(instances[0].Key, time.Now())
+		return record.Verdict
+	}
+	instances[1].Meta = map[string]string{"capsync-quota": "org"}
+	verdictAfter(func(first *adapters.Instance) { first.Meta = instances[1].Meta })
+	s.start(time.Now().Add(time.Minute))
+	s.takeResults(s.ctx, <-s.probes.results)
+
+	if got := verdictAfter(func(first *adapters.Instance) { first.Host = "127.0.0.2" }); got != guard.InsufficientHeadroom {
+		t.Errorf("at a new address, on a quota that still refuses, it is %s", got)
+	}
+	if got := verdictAfter(func(first *adapters.Instance) { first.Meta = nil }); got != guard.LivenessOnly {
+		t.Errorf("on a quota of its own, not yet probed, it is %s", got)
 	}
 }
 

@@ -23,6 +23,8 @@ type job struct {
 	stalled bool
 	// last is kept where the job is shared, for members that join later.
 	last *guard.Reading
+	// settled is the ended reservations that its last figures reflect.
+	settled *tally
 	// ended, if a caller waits for it, is closed when the next probe ends.
 	ended chan struct{}
 }
@@ -111,7 +113,7 @@ func (d *Daemon) takeResult(r result, now time.Time) {
 	if r.reading.State == guard.Unknown {
 		j.turn++
 	} else {
-		d.ledger.probeEnded(r.asked.account())
+		j.settled = r.settles
 	}
 	for _, in := range j.members {
 		in.observeReading(r.reading)

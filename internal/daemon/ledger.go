@@ -9,7 +9,7 @@ import (
 	"github.com/capsync/capsync/guard"
 )
 
-// forgetSpentAfter is how long an ended reservation counts if no reading ever follows it.
+// forgetSpentAfter is how long an account outlives its last reservation.
 const forgetSpentAfter = 24 * time.Hour
 
 // accountKey names a quota: one that instances share, or one instance's own.
@@ -27,15 +27,22 @@ func (in *instance) account() accountKey {
 	return accountKey{registry: in.pool.registry, service: in.pool.service, instance: in.target.Key}
 }
 
-// account is what has been promised on one quota and is not yet in a reading.
+// account is what has been promised on one quota.
 //
-// A reservation that has ended may well have been spent. So it moves from
-// reserved to spent, to checking when a probe starts, and stops counting only
-// when that probe brings a reading.
+// A reservation that has ended may well have been spent. So it goes on counting
+// against each reading whose probe started before it ended. A shared quota can
+// have several such readings, so each job keeps the tally that its own has seen.
 type account struct {
-	reserved, spent, checking guard.Amounts
-	reservations              int
-	endedAt                   time.Time
+	reserved     guard.Amounts
+	reservations int
+	ended        *tally
+	endedAt      time.Time
+}
+
+// tally is the sum of an account's ended reservations at one time. It never changes.
+type tally struct {
+	of  *account
+	sum guard.Amounts
 }
 
 type reservation struct {
@@ -61,7 +68,7 @@ func (l *ledger) reserve(grants map[accountKey]guard.Amounts, until time.Time) s
 	for key, amount := range grants {
 		a := l.accounts[key]
 		if a == nil {
-			a = &account{reserved: guard.Amounts{}, spent: guard.Amounts{}, checking: guard.Amounts{}}
+			a = &account{reserved: guard.Amounts{}}
 			l.accounts[key] = a
 		}
 		a.reservations++
@@ -76,8 +83,11 @@ func (l *ledger) end(r *reservation, now time.Time) {
 	for key, amount := range r.grants {
 		a := l.accounts[key]
 		addTo(a.reserved, amount, -1)
-		addTo(a.spent, amount, 1)
-		a.endedAt = now
+		sum := maps.Clone(amount)
+		if a.ended != nil {
+			addTo(sum, a.ended.sum, 1)
+		}
+		a.ended, a.endedAt = &tally{of: a, sum: sum}, now
 		if a.reservations--; a.reservations == 0 {
 			clear(a.reserved) // of rounding errors
 		}
@@ -90,38 +100,36 @@ func (l *ledger) expire(now time.Time) {
 	}
 }
 
-// promised is all that counts against a quota beyond its last reading.
-func (l *ledger) promised(key accountKey) guard.Amounts {
-	a := l.accounts[key]
+// promised is all that counts against an instance's quota beyond its last reading.
+func (l *ledger) promised(in *instance) guard.Amounts {
+	a := l.accounts[in.account()]
 	if a == nil {
 		return nil
 	}
-	total := maps.Clone(a.reserved)
-	addTo(total, a.spent, 1)
-	addTo(total, a.checking, 1)
+	total := guard.Amounts{}
+	if seen := in.job.settled; l.unsettled(in) {
+		addTo(total, a.ended.sum, 1)
+		if seen != nil && seen.of == a {
+			addTo(total, seen.sum, -1)
+		}
+	}
+	addTo(total, a.reserved, 1)
 	return total
 }
 
-// unsettled reports whether a new reading would free some of a quota.
-func (l *ledger) unsettled(key accountKey) bool {
-	a := l.accounts[key]
-	return a != nil && len(a.spent)+len(a.checking) > 0
+// unsettled reports whether a new reading would free some of an instance's quota.
+func (l *ledger) unsettled(in *instance) bool {
+	a := l.accounts[in.account()]
+	return a != nil && a.ended != nil && a.ended != in.job.settled
 }
 
-func (l *ledger) probeStarted(in *instance, now time.Time) {
+// tally is what a probe of the instance that starts now will have seen.
+func (l *ledger) tally(in *instance, now time.Time) *tally {
 	l.expire(now)
 	if a := l.accounts[in.account()]; a != nil {
-		addTo(a.checking, a.spent, 1)
-		clear(a.spent)
+		return a.ended
 	}
-}
-
-func (l *ledger) probeEnded(key accountKey) {
-	if a := l.accounts[key]; a != nil {
-		if clear(a.checking); a.reservations == 0 && len(a.spent) == 0 {
-			delete(l.accounts, key)
-		}
-	}
+	return nil
 }
 
 func (l *ledger) sweep(now time.Time) {

@@ -186,7 +186,7 @@ func (d *Daemon) refresh(p *pool, maxTier string, now time.Time) (probes []<-cha
 	seen := map[*job]bool{}
 	for _, key := range p.Candidates(maxTier, now) {
 		in := p.instances[key]
-		j, unsettled := in.job, d.ledger.unsettled(in.account())
+		j, unsettled := in.job, d.ledger.unsettled(in)
 		if seen[j] || !unsettled && now.Before(in.schedule().Outdated) {
 			continue
 		}
@@ -208,7 +208,7 @@ func (d *Daemon) refresh(p *pool, maxTier string, now time.Time) (probes []<-cha
 }
 
 func (d *Daemon) place(p *pool, task guard.Task, reserve time.Duration, now time.Time) (RouteAnswer, error) {
-	promised := func(k guard.Key) guard.Amounts { return d.ledger.promised(p.instances[k].account()) }
+	promised := func(k guard.Key) guard.Amounts { return d.ledger.promised(p.instances[k]) }
 	answer := RouteAnswer{Placement: p.Place(task, promised, now)}
 	if reserve == 0 || len(answer.Grants) == 0 {
 		return answer, nil

@@ -45,6 +45,7 @@ type result struct {
 	job        *job
 	asked      *instance
 	reading    guard.Reading
+	settles    *tally
 	late, took time.Duration
 	// roundAt is the round that it started in, zero in the stalled lane.
 	roundAt time.Time
@@ -62,6 +63,10 @@ func (s *scheduler) add(instances []*instance, now time.Time) {
 			s.remove(in, now)
 			s.join(in, key)
 		}
+		// One with no reading of its own takes the last of its shared quota.
+		if last := in.job.last; last != nil && in.schedule().Next.IsZero() {
+			in.observeReading(*last)
+		}
 		touched[in.job] = true
 	}
 	for j := range touched {
@@ -76,9 +81,6 @@ func (s *scheduler) join(in *instance, key jobKey) {
 		j.slot.value, s.jobs[key] = j, j
 	}
 	in.job, j.members = j, append(j.members, in)
-	if j.last != nil {
-		in.observeReading(*j.last)
-	}
 }
 
 func (s *scheduler) remove(in *instance, now time.Time) {
@@ -139,7 +141,7 @@ func (s *scheduler) request(j *job, due time.Time) {
 
 // start runs the probes that are due, and says when to call it again, zero
 // if only a result or a new job can give it work.
-func (s *scheduler) start(ctx context.Context, now time.Time, wg *sync.WaitGroup, before func(*instance, time.Time)) time.Time {
+func (s *scheduler) start(ctx context.Context, now time.Time, wg *sync.WaitGroup, l *ledger) time.Time {
 	if now.Sub(s.roundAt) >= round {
 		s.roundAt, s.runningPrompt = now, 0
 	}
@@ -161,7 +163,7 @@ func (s *scheduler) start(ctx context.Context, now time.Time, wg *sync.WaitGroup
 			j.running = true
 			s.running++
 			*inLane++
-			before(r.asked, now)
+			r.settles = l.tally(r.asked, now)
 			endpoint := r.asked.endpoint
 			wg.Go(func() {
 				r.reading = endpoint.Probe(ctx)

@@ -98,7 +98,8 @@ func (t *tracker) forecast(a *assessment, p *Policy, inherit inheritance, now ti
 		a.headroom = t.evidence.Quotas[Binding(t.evidence.Quotas)].HeadroomPct()
 	}
 	reserve, base := a.threshold, a.threshold
-	if t.short {
+	// The reading that makes an instance short is judged by the bar that it failed, with no margin.
+	if t.short && t.readWhileShort {
 		base += p.RecoverMarginPct
 	}
 	a.threshold = 0

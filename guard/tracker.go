@@ -29,8 +29,8 @@ type tracker struct {
 	rotation
 
 	// short lasts until the hold is over, which runs from recoveredAt.
-	short       bool
-	recoveredAt time.Time
+	short, readWhileShort bool
+	recoveredAt           time.Time
 	// failed is the highest bar that the evidence has failed to clear.
 	failed struct{ threshold, estimate float64 }
 }
@@ -96,7 +96,7 @@ func (t *tracker) learn(r Reading, p *Policy) {
 		}
 		t.trend(q.Name).observe(q, r.At, t.since, interval, keptOut)
 	}
-	t.evidence, t.failed.threshold = r, 0
+	t.evidence, t.failed.threshold, t.readWhileShort = r, 0, t.short
 	if r.Receipt != "" {
 		t.tier = r.Tier
 	}

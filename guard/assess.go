@@ -7,10 +7,10 @@ import (
 
 const (
 	never = time.Duration(math.MaxInt64)
-	// leastThreshold keeps a throttled instance short when min_headroom_pct is 0.
+	// leastThreshold keeps an exhausted instance short when min_headroom_pct is 0.
 	leastThreshold = 0.1
-	// unprovenPct is the highest that inherited traffic which nobody has measured
-	// lately may push a standby's threshold. A past burst must not keep out a
+	// unprovenPct is the highest that inherited traffic may push a standby's threshold
+	// when no primary is left to measure it. A past burst must not keep out a
 	// standby that is more than half free.
 	unprovenPct = 50
 )
@@ -46,7 +46,7 @@ func (a assessment) verdict() Verdict {
 // inheritance is the traffic that an idle standby would take over, per second by unit.
 type inheritance struct {
 	perS Amounts
-	// measuredAt is the latest measurement behind it.
+	// measuredAt is the latest measurement behind it, zero if no primary can make another.
 	measuredAt time.Time
 }
 
@@ -104,7 +104,10 @@ func (t *tracker) forecast(a *assessment, p *Policy, inherit inheritance, now ti
 	}
 	a.threshold = 0
 	if t.evidence.State == Throttled {
-		a.threshold = max(min(base, highestPct), leastThreshold)
+		a.threshold = min(base, highestPct)
+	}
+	if t.exhausted() {
+		a.threshold = max(a.threshold, leastThreshold)
 	}
 	interval := t.pace(p).interval
 	horizon := interval + p.ClientLag

@@ -140,7 +140,7 @@ func (p *Pool) stance(m *member, spared, shared bool, now time.Time) stance {
 // ifNeeded is how a live member is routed when the pool can't do without it.
 func (m *member) ifNeeded() (Routing, Reason) {
 	switch risk := m.Policy.AcceptRiskPriority; {
-	case m.rank == RankShort && risk != nil && m.Priority >= *risk:
+	case m.rank == RankShort && !m.assessment.exhausted && risk != nil && m.Priority >= *risk:
 		return Warn, ReasonAcceptedRisk
 	case m.rank >= RankShort:
 		return m.Policy.WhenExhausted, ReasonLastResort
@@ -156,7 +156,7 @@ func (m *member) whySpared() Reason {
 	switch {
 	case m.rank == RankStandby:
 		return ReasonStandbyIdle
-	case m.assessment.exhausted:
+	case m.rank == RankThrottled:
 		return ReasonThrottled
 	case m.assessment.below():
 		return ReasonLowHeadroom

@@ -90,6 +90,8 @@ func (p *Pool) directive(m *member, r *Record, now time.Time) Directive {
 		return Directive{Action: ActionDefer, Until: r.OverrideUntil}
 	case r.Verdict == LivenessOnly:
 		return Directive{Action: ActionVerify}
+	case r.Verdict == CapacityVerified && r.Routing == Withhold && m.short:
+		return Directive{Action: ActionDefer, Until: deadline(m.recoveredAt.Add(m.Policy.Hold))}
 	case r.Verdict == CapacityVerified:
 		return Directive{Action: ActionProceed}
 	case m.assessment.exhausted:

@@ -186,7 +186,7 @@ func (p *Pool) whenToRetry(task Task, need Amounts, offers []offer, unreported b
 	case len(offers) == 0 && unreported:
 		return Directive{Action: ActionVerify}
 	case len(offers) == 0:
-		return Directive{Action: ActionHalt}
+		return p.whenNoneMayServe(now)
 	}
 	// Waiting helps only on instances that could take the task, or a part of it, once refilled.
 	var useful []offer
@@ -228,6 +228,20 @@ func (p *Pool) whenToRetry(task Task, need Amounts, offers []offer, unreported b
 		return Directive{Action: ActionThrottle, MaxPerS: new(perSecond(refills))}
 	}
 	return Directive{Action: ActionDefer, Until: deadline(cmp.Or(reset, probe))}
+}
+
+// whenNoneMayServe is halt, unless it is an override that keeps a live instance away.
+func (p *Pool) whenNoneMayServe(now time.Time) Directive {
+	var until time.Time
+	for _, m := range p.members {
+		if o := OverrideFor(p.overrides, m.Key, now); m.Live && o != nil && o.Routing == Withhold {
+			until = earliest(until, o.Until)
+		}
+	}
+	if until.IsZero() {
+		return Directive{Action: ActionHalt}
+	}
+	return Directive{Action: ActionDefer, Until: deadline(until)}
 }
 
 // requestRefill is how many requests a second come back, 0 if that is unknown.

@@ -99,6 +99,9 @@ func (p Policy) minHeadroom(tier string) float64 {
 	return valueOr(p.Tiers[tier].MinHeadroomPct, p.MinHeadroomPct)
 }
 
+// cooldown is the longest that an exhausted instance goes unprobed.
+func (p Policy) cooldown() time.Duration { return max(p.MaxCooldown, p.Interval) }
+
 // MinAvailable is how many instances must serve before a short one may be
 // withheld: Count if it is set, else Pct of the live primaries.
 type MinAvailable struct {

@@ -136,9 +136,9 @@ func (p *Pool) Observe(k Key, r Reading) {
 		return
 	}
 	// Most readings change nothing, and must not cost a pass over the pool.
-	rank, verdict := m.rank, m.assessment.verdict()
+	rank, was := m.rank, m.assessment
 	m.reassess(inheritance{}, r.At)
-	p.dirty = p.dirty || rank != m.rank || verdict != m.assessment.verdict()
+	p.dirty = p.dirty || rank != m.rank || was.verdict() != m.assessment.verdict() || was.exhausted != m.assessment.exhausted
 	p.wake = earliest(p.wake, m.assessment.wake)
 }
 

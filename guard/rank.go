@@ -107,13 +107,17 @@ func (m *member) standing() int {
 // inheritance is one standby's share of the traffic of the primaries that are short or down.
 func (p *Pool) inheritance(minAvailable MinAvailable) inheritance {
 	in := inheritance{perS: Amounts{}}
-	sound := 0
+	sound, usable := 0, false
 	for _, m := range p.members {
+		usable = usable || m.rank == RankPrimary || m.rank == RankShort
 		if m.rank == RankPrimary {
 			sound++
 		} else if !m.standby() {
 			m.bequeath(&in)
 		}
+	}
+	if !usable {
+		in.measuredAt = time.Time{}
 	}
 	heirs := float64(max(sound+1, minAvailable.Of(p.livePrimaries())))
 	for unit := range in.perS {

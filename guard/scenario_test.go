@@ -24,6 +24,7 @@ import (
 //	policy KEY=VALUE…                  tier NAME [standby] [cost=N] [min=N]
 //	add ID… [tier= priority= quota=]   down ID, up ID, restart, wait DURATION
 //	read ID… REMAINING/LIMIT[,unit=,reset=,window=]… [tier=]
+//	hold SECONDS ID… REMAINING/LIMIT
 //	refuse ID… [reset=S]               silent ID… (served with no figure), fail ID…
 //	override ID|* ROUTING DURATION     reserve ID UNIT=N
 //	want ID… ROUTING [FIELD=VALUE]…    writes N (records since the last such line)
@@ -133,6 +134,12 @@ func (s *scenario) do(verb string, words []string) error {
 		s.now = until
 	case "read", "refuse", "silent", "fail":
 		s.read(verb, args, pairs)
+	case "hold": // the same reading every second
+		for range int(number(args[0])) {
+			s.now = s.now.Add(time.Second)
+			s.read("read", args[1:], pairs)
+			s.settle()
+		}
 	case "override":
 		s.overrides = append(s.overrides, guard.Override{
 			Instance: strings.Trim(args[0], "*"), Routing: guard.Routing(args[1]), Until: s.now.Add(must(time.ParseDuration(args[2]))),

@@ -53,6 +53,10 @@ func (t *tracker) schedule(p *Policy, untilShort time.Duration) Schedule {
 		s.Next, s.Outdated = rest, rest.Add(-pastReset)
 	}
 	s.Next = latest(s.Next, s.Earliest)
+	// Not even the budget keeps an exhausted instance unprobed for longer: a refused probe spends nothing.
+	if limit := t.probedAt.Add(p.cooldown()); t.exhausted() && t.expires.After(t.probedAt) {
+		s.Next, s.Earliest, s.Advance = earliest(s.Next, limit), earliest(s.Earliest, limit), earliest(s.Advance, limit)
+	}
 	return s
 }
 
@@ -75,5 +79,5 @@ func (t *tracker) restUntil(p *Policy) time.Time {
 	if !t.exhausted() || !reset.After(t.probedAt) || t.evidence.State == Measured && t.refilling(p) {
 		return time.Time{}
 	}
-	return earliest(reset.Add(pastReset), t.evidence.At.Add(p.MaxCooldown))
+	return earliest(reset.Add(pastReset), t.evidence.At.Add(p.cooldown()))
 }

@@ -37,14 +37,14 @@ type tracker struct {
 
 // adopt takes over from a record that an earlier daemon published.
 func (t *tracker) adopt(r *Record) {
-	if r.Rank >= RankShort || r.Rank == 0 && r.Routing == Withhold && r.Reason == "" {
-		t.short = true
-	}
 	if r.Receipt != "" {
 		t.tier = r.Tier
 	}
+	// A record is of the last change, however long ago. Its estimate is worth
+	// keeping only where it may be what keeps the instance out.
+	t.short = r.Rank >= RankShort || r.Rank == 0 && r.Routing == Withhold && r.Reason == ""
 	for _, q := range r.Quotas {
-		if q.BurnPerS != nil && len(t.trends) < MaxQuotas && t.trend(q.Name) == nil {
+		if t.short && q.BurnPerS != nil && len(t.trends) < MaxQuotas && t.trend(q.Name) == nil {
 			t.trends = append(t.trends, trend{last: q, burn: *q.BurnPerS, burnAt: r.ObservedAt})
 		}
 	}
@@ -79,6 +79,9 @@ func (t *tracker) observe(r Reading, p *Policy) {
 		t.expires = r.At.Add(freshFor * interval)
 		if rest := t.restUntil(p); !rest.IsZero() {
 			t.expires = latest(t.expires, rest.Add(interval))
+		}
+		if t.exhausted() {
+			t.expires = earliest(t.expires, r.At.Add(p.cooldown()+freshFor*p.Interval))
 		}
 	}
 }

@@ -12,7 +12,8 @@ const (
 	memory = 3
 	// patience is how many readings an estimate keeps an instance out with no
 	// refill in sight, before it fades for want of proof.
-	patience = 60
+	// burstPatience is the same for an estimate that rests on one reading.
+	patience, burstPatience = 60, 10
 	// refilledPct is the rise in headroom that counts as a refill and not as noise.
 	refilledPct = 5
 )
@@ -28,6 +29,8 @@ type trend struct {
 	burnAt time.Time
 	among  int
 	refill float64
+	// burst is true when burn leapt at its last measurement, and nothing has borne it out.
+	burst bool
 
 	// A bucket's reset is the time until it is full, which recedes as it is used.
 	// A gradual quota, such as a sliding window, is not restored at its reset.
@@ -122,10 +125,13 @@ func (t *trend) noteReset(q Quota, at time.Time) {
 	}
 	stated := at.Add(seconds(*q.ResetS))
 	pending, later := t.resetAt.After(at), stated.Sub(t.resetAt)
-	if pending && !t.bucket && later < -2*rounding && !t.restored(q) {
+	if pending && later < -2*rounding {
 		t.longest = 0 // the earlier statement was wrong
 	}
-	t.longest = max(t.longest, *q.ResetS)
+	// The reset of a quota that is used up may be a penalty, and not its window.
+	if q.Remaining > 0 || t.longest == 0 {
+		t.longest = max(t.longest, *q.ResetS)
+	}
 	// Resets are rounded up, so the earliest statement of one is the best.
 	if !pending || t.bucket || later < 0 || later >= rounding {
 		t.resetAt = stated
@@ -154,9 +160,9 @@ func (t *trend) learnRates(q Quota, at time.Time, e exposure, interval time.Dura
 		// A level goes up and down by itself: only a lasting climb counts.
 		t.burn += weight * (sample - t.burn)
 	case sample > max(expected, 0):
-		t.burn = sample
+		t.burn, t.burst = sample, sample > 3*expected
 	case !partial:
-		t.burn = expected + weight*(sample-expected)
+		t.burn, t.burst = expected+weight*(sample-expected), t.burst && sample < expected/3
 	case t.burnAt.IsZero() || !jumped || sample < 0 || e.rested:
 		return
 	default:
@@ -176,7 +182,7 @@ func (t *trend) rest(q Quota, sample, weight float64, jumped, keptOut bool) {
 	switch {
 	case sample < 0 && !jumped && h < 90:
 		t.refill = -sample
-	case sample >= 0 && keptOut && (h >= t.lowPct+refilledPct || t.rests > patience):
+	case sample >= 0 && keptOut && (h >= t.lowPct+refilledPct || t.rests > patience || t.burst && t.rests > burstPatience):
 		t.burn -= weight * max(t.burn, 0)
 	}
 }

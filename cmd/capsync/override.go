@@ -129,7 +129,7 @@ func (o *overrideOptions) apply(cmd *cobra.Command, r adapters.Registry, want gu
 	if err != nil {
 		return pool, err
 	}
-	subject := "every instance of " + want.Service
+	subject := "the service " + want.Service
 	if want.Instance != "" {
 		subject = want.Instance + " of " + want.Service
 	}

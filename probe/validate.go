@@ -129,14 +129,5 @@ func (v *validation) tls(c Config) *tls.Config {
 
 // certificate reads the client's certificate for each handshake, so that a renewed one is used without a reload.
 func (t TLS) certificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-	cert, err := text.ReadFile(t.CertFile)
-	if err != nil {
-		return nil, err
-	}
-	key, err := text.ReadFile(t.KeyFile)
-	if err != nil {
-		return nil, err
-	}
-	pair, err := tls.X509KeyPair(cert, key)
-	return &pair, err
+	return text.ReadKeyPair(t.CertFile, t.KeyFile)
 }

@@ -107,7 +107,7 @@ func newTLSConfig(c TLS) (*tls.Config, error) {
 	}
 	if caFile := cmp.Or(c.CAFile, os.Getenv(api.HTTPCAFile)); caFile == "" {
 		settings.CAPath = os.Getenv(api.HTTPCAPath)
-	} else if settings.CAPem, err = readPEM(caFile); err != nil {
+	} else if settings.CAPem, err = text.ReadPEM(caFile); err != nil {
 		return nil, err
 	}
 	config, err := api.SetupTLSConfig(&settings)
@@ -120,30 +120,9 @@ func newTLSConfig(c TLS) (*tls.Config, error) {
 	}
 	if certFile != "" {
 		config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-			return readKeyPair(certFile, keyFile)
+			return text.ReadKeyPair(certFile, keyFile)
 		}
-		_, err = readKeyPair(certFile, keyFile)
+		_, err = text.ReadKeyPair(certFile, keyFile)
 	}
 	return config, err
-}
-
-func readKeyPair(certFile, keyFile string) (*tls.Certificate, error) {
-	cert, certErr := readPEM(certFile)
-	key, keyErr := readPEM(keyFile)
-	if err := cmp.Or(certErr, keyErr); err != nil {
-		return nil, err
-	}
-	pair, err := tls.X509KeyPair(cert, key)
-	if err != nil {
-		return nil, fmt.Errorf("load %s and %s: %w", certFile, keyFile, err)
-	}
-	return &pair, nil
-}
-
-func readPEM(path string) ([]byte, error) {
-	data, err := text.ReadFile(path)
-	if err == nil && !strings.Contains(string(data), "-----BEGIN ") {
-		err = fmt.Errorf("%s is not a PEM file", path)
-	}
-	return data, err
 }

@@ -148,12 +148,10 @@ func (t *TLS) load() (*tls.Config, error) {
 	if t.CertFile == "" || t.KeyFile == "" {
 		return nil, errors.New("cert_file and key_file go together: set both or neither")
 	}
-	cert, certErr := text.ReadFile(t.CertFile)
-	key, keyErr := text.ReadFile(t.KeyFile)
-	pair, pairErr := tls.X509KeyPair(cert, key)
-	if err := cmp.Or(certErr, keyErr, pairErr); err != nil {
+	pair, err := text.ReadKeyPair(t.CertFile, t.KeyFile)
+	if err != nil {
 		return nil, fmt.Errorf("read cert_file %q and key_file %q: %w", t.CertFile, t.KeyFile, err)
 	}
-	config.Certificates = []tls.Certificate{pair}
+	config.Certificates = []tls.Certificate{*pair}
 	return config, nil
 }

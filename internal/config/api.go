@@ -10,6 +10,8 @@ import (
 	"sync/atomic"
 
 	"github.com/hashicorp/hcl/v2"
+
+	"github.com/capsync/capsync/internal/text"
 )
 
 // API is the daemon's own listener.
@@ -39,11 +41,11 @@ func (a API) TLSConfig() (*tls.Config, error) {
 	}
 	var last atomic.Pointer[tls.Certificate]
 	load := func() error {
-		cert, err := tls.LoadX509KeyPair(a.CertFile, a.KeyFile)
+		cert, err := text.ReadKeyPair(a.CertFile, a.KeyFile)
 		if err != nil {
 			return fmt.Errorf("tls: load %s with its key: %w", a.CertFile, err)
 		}
-		last.Store(&cert)
+		last.Store(cert)
 		return nil
 	}
 	if err := load(); err != nil {

@@ -22,9 +22,8 @@ type assessment struct {
 	headroom, threshold, estimate float64
 	// capped is true when the threshold should be higher than it can be.
 	capped bool
-	// short is true from when the headroom is below the threshold until it has
-	// been above for the hold.
-	short, exhausted bool
+	// exhausted is true when it is below the threshold and the next request would be refused.
+	exhausted bool
 	// untilShort is how long after the reading the headroom meets the threshold.
 	untilShort time.Duration
 	// wake is when the assessment changes even with no new reading.
@@ -80,7 +79,7 @@ func (t *tracker) assess(p *Policy, tier string, inherit inheritance, now time.T
 			return t.assess(p, tier, inherit, now) // without the margin
 		}
 	}
-	if a.short = t.short; a.short {
+	if t.short {
 		a.untilShort = never
 	}
 	return a
@@ -93,10 +92,7 @@ func (t *tracker) assess(p *Policy, tier string, inherit inheritance, now time.T
 // and the highest result is the threshold: the headroom is below it exactly
 // when some quota is below its own bar.
 func (t *tracker) forecast(a *assessment, p *Policy, inherit inheritance, now time.Time) {
-	a.known = true
-	if t.evidence.State == Measured {
-		a.headroom = t.evidence.Quotas[Binding(t.evidence.Quotas)].HeadroomPct()
-	}
+	a.known, a.headroom = true, *t.evidence.HeadroomPct()
 	reserve, base := a.threshold, a.threshold
 	// The reading that makes an instance short is judged by the bar that it failed, with no margin.
 	if t.short && t.readWhileShort {

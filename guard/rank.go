@@ -12,17 +12,17 @@ func (m *member) deciding() bool { return m.Owned && m.waitUntil.IsZero() }
 // reassess ranks an owned member by its evidence.
 func (m *member) reassess(inherit inheritance, now time.Time) {
 	m.assessment = m.assess(m.Policy, m.tierName(), inherit, now)
-	switch short := m.assessment.short; {
+	switch {
 	case !m.Live:
 		m.rank = 0
-	case m.standby() && short:
+	case m.standby() && m.short:
 		m.rank = RankShortStandby
 	case m.standby():
 		m.rank = RankStandby
-	case short && m.assessment.exhausted && !m.refilling(m.Policy):
+	case m.short && m.assessment.exhausted && !m.refilling(m.Policy):
 		// Not one that is refilling: that is capacity which an overloaded pool needs.
 		m.rank = RankThrottled
-	case short:
+	case m.short:
 		m.rank = RankShort
 	default:
 		m.rank = RankPrimary

@@ -28,7 +28,8 @@ type tracker struct {
 
 	rotation
 
-	// short lasts until the hold is over, which runs from recoveredAt.
+	// short lasts from when the headroom is below the threshold until the hold,
+	// which runs from recoveredAt, is over. readWhileShort is its value when the evidence came.
 	short, readWhileShort bool
 	recoveredAt           time.Time
 	// failed is the highest bar that the evidence has failed to clear.

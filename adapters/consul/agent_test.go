@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -100,13 +99,7 @@ func TestAPoolOutOfSightCountsOnNobodyElse(t *testing.T) {
 	d := b.start(t)
 	d.Route(t, "api", "mine", guard.Withhold)
 
-	p.intercept(func(w http.ResponseWriter, r *http.Request) bool {
-		refused := strings.HasPrefix(r.URL.Path, "/v1/health/")
-		if refused {
-			http.Error(w, "rate limit exceeded", http.StatusTooManyRequests)
-		}
-		return refused
-	})
+	p.refuse("/v1/health/", http.StatusTooManyRequests, "rate limit exceeded")
 	must(t, b.RegisterExternal(instance("api", "unseen")))
 	d.AwaitProblem(t, "429")
 	d.Await(t, "api", "other", notLive)

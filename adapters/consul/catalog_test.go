@@ -166,13 +166,7 @@ func TestTheLastDaemonIsNotKeptFromCleaningUpByItsOwnSession(t *testing.T) {
 	p := b.behindProxy(t)
 	d := b.start(t)
 	d.Route(t, "api", "a", guard.Withhold)
-	p.intercept(func(w http.ResponseWriter, r *http.Request) bool {
-		refuse := strings.HasPrefix(r.URL.Path, "/v1/session/destroy/")
-		if refuse {
-			http.Error(w, "No cluster leader", http.StatusInternalServerError)
-		}
-		return refuse
-	})
+	p.refuse("/v1/session/destroy/", http.StatusInternalServerError, "No cluster leader")
 	d.Stop()
 	if err := d.Release(t.Context()); err == nil {
 		t.Error("Release reported success while its session could not be ended")

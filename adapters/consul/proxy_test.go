@@ -67,6 +67,17 @@ func (p *proxy) intercept(before func(http.ResponseWriter, *http.Request) bool) 
 	p.before.Store(&before)
 }
 
+// refuse answers every request under a path with an error.
+func (p *proxy) refuse(path string, status int, message string) {
+	p.intercept(func(w http.ResponseWriter, r *http.Request) bool {
+		refused := strings.HasPrefix(r.URL.Path, path)
+		if refused {
+			http.Error(w, message, status)
+		}
+		return refused
+	})
+}
+
 // beforeNextTxn runs f while the next transaction is on its way, and closes the channel after it.
 func (p *proxy) beforeNextTxn(f func()) <-chan struct{} {
 	done := make(chan struct{})

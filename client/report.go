@@ -30,6 +30,11 @@ type Report struct {
 	AgeS float64 `json:"age_s,omitempty"`
 	// Used is what the request cost, such as {"tokens": 812}.
 	Used guard.Amounts `json:"used,omitempty"`
+	// Unsent says that the request never left, so that it costs nothing.
+	Unsent bool `json:"unsent,omitempty"`
+	// Inconclusive says that the outcome tells nothing of the instance's health:
+	// the caller cancelled, turned the grant down, or could not read what came back.
+	Inconclusive bool `json:"inconclusive,omitempty"`
 }
 
 // ReportAnswer is the answer to POST /v1/reports.

@@ -58,6 +58,8 @@ type RouteAnswer struct {
 	Reservation string    `json:"reservation,omitempty"`
 	ExpiresAt   time.Time `json:"expires_at,omitzero"`
 	guard.Placement
+	// Budget says whether the service has a budget, which no caller may spend blind. It is nil if the daemon doesn't say.
+	Budget *bool `json:"budget,omitempty"`
 	// Raw is the answer as a Client got it, with any fields newer than this package.
 	Raw json.RawMessage `json:"-"`
 }

@@ -205,6 +205,7 @@ components:
       properties:
         reservation: {type: string, description: Absent when nothing was reserved.}
         expires_at: {type: string, format: date-time}
+        budget: {type: boolean, description: "Whether the service has a budget, which a client must not spend while the daemon is down."}
         grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
         unplaced: {$ref: "#/components/schemas/Amounts"}
         unreported: {type: array, items: {$ref: "#/components/schemas/Unreported"}}
@@ -249,6 +250,8 @@ components:
         at: {type: number, description: "When the request was sent, in epoch seconds. By default its grant's time, else the report's arrival."}
         age_s: {type: number, description: "The same, in seconds before the report arrives."}
         used: {$ref: "#/components/schemas/Amounts"}
+        unsent: {type: boolean, description: "Beside a reservation: the request never left, so it costs nothing."}
+        inconclusive: {type: boolean, description: "Beside a reservation: the outcome says nothing of the instance's health, as when the caller cancelled."}
 
     ReportAnswer:
       type: object

@@ -43,7 +43,7 @@ done
 cp -R packaging/{capsync.hcl,capsync.env,systemd} "$common"
 cp -R config.hcl.example packaging/{consul,coredns,etcd,grafana,haproxy,nginx,prometheus} "$common/share"
 find "$common/share" -name '*_test.*' -delete
-cp -R README.md docs "$common/doc"
+cp -R README.md CHANGELOG.md docs "$common/doc"
 cp -R packaging/scripts "$work"
 
 files=()

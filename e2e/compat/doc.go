@@ -1,3 +1,3 @@
-// Package compat holds today's code to the last release: its Go API, and the
-// files, keys, flags, routes and metrics that it made or took.
+// Package compat holds today's code to the releases: what their manuals show,
+// and what they stored.
 package compat

@@ -11,9 +11,9 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 )
 
-// apidiff doesn't look at struct tags, and no one scene brings out every field.
+// No one scene brings out every field.
 func TestJSONFieldsStay(t *testing.T) {
-	dir, wire := moduleRoot, "./client"
+	dir, wire := "../..", "./client"
 	if *release != "" {
 		dir = *release
 		if !exists(dir + "/client") {
@@ -22,7 +22,7 @@ func TestJSONFieldsStay(t *testing.T) {
 	}
 	var facts []string
 	for path, names := range map[string][]string{wire: {"Status", "RouteRequest", "RouteAnswer"}, "./guard": {"Record", "Override"}} {
-		loaded := testbed.Must(packages.Load(&packages.Config{Mode: goAPIMode, Dir: dir}, path))
+		loaded := testbed.Must(packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes, Dir: dir}, path))
 		for _, name := range names {
 			facts = append(facts, jsonFields(name, loaded[0].Types.Scope().Lookup(name).Type())...)
 		}

@@ -98,6 +98,9 @@ type Instance struct {
 	Tags []string
 	// Meta holds only the keys that begin "capsync-".
 	Meta map[string]string
+	// Weight is the share of traffic that its owner has registered, relative to the pool's others.
+	// It is the registry's default where none is given, and capsync's routing has no part in it.
+	Weight float64
 	// Live is false when a check of the instance or its node is critical, capsync's left out.
 	Live bool
 	// Owned is true when this daemon probes the instance and decides for it.

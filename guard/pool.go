@@ -23,6 +23,8 @@ type Instance struct {
 	// Tier applies unless a verified receipt names one. Empty means standard.
 	Tier     string
 	Priority int
+	// Weight is the one that its owner has registered. It matters only where those of a pool differ.
+	Weight float64
 	// SharedQuota is the same for instances that draw on one quota, else empty.
 	SharedQuota string
 	// CopyOf is the same for all the registrations of one instance, if it has several. They count once.

@@ -46,6 +46,7 @@ type healthEntry struct {
 		Port                 int
 		Tags                 []string
 		Meta                 map[string]string
+		Weights              api.AgentWeights
 		TaggedAddresses      map[string]api.ServiceAddress
 	}
 	Checks []storedCheck
@@ -88,6 +89,7 @@ func (e *healthEntry) sighting(service string, cached recordCache) sighting {
 		Host:    strings.Trim(cmp.Or(e.Service.Address, e.Node.Address), "[]"),
 		Port:    e.Service.Port,
 		TLS:     e.saysTLS(),
+		Weight:  float64(e.Service.Weights.Passing),
 		Live:    true,
 	}}
 	maps.DeleteFunc(e.Service.Meta, func(key, _ string) bool { return !strings.HasPrefix(key, metaPrefix) })
@@ -101,6 +103,9 @@ func (e *healthEntry) sighting(service string, cached recordCache) sighting {
 		s.agentRun = s.agentRun || check.CheckID == serfCheck || check.isCapsyncs() && check.Type == ttlType
 		if !check.isCapsyncs() {
 			s.Live = s.Live && check.Status != api.HealthCritical
+			if check.Status == api.HealthWarning {
+				s.Weight = float64(e.Service.Weights.Warning)
+			}
 			continue
 		}
 		if check.ServiceID == "" {

@@ -179,7 +179,7 @@ func (v *view) apply(p *pool, seen []sighting, index, tenure, clock uint64) (ins
 func (v *view) report(p *pool, instances []adapters.Instance) {
 	same := slices.EqualFunc(p.reported, instances, func(a, b adapters.Instance) bool {
 		return a.Key == b.Key && a.Service == b.Service && a.Host == b.Host && a.Port == b.Port && a.TLS == b.TLS && a.Live == b.Live && a.Owned == b.Owned &&
-			a.Record == b.Record && a.Orphaned == b.Orphaned && slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
+			a.Weight == b.Weight && a.Record == b.Record && a.Orphaned == b.Orphaned && slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
 	})
 	if !same {
 		p.reported = instances

@@ -21,6 +21,16 @@ type registration struct {
 	tls  bool
 	tags []string
 	meta map[string]string
+	// weight is nil if it gives none.
+	weight *uint32
+}
+
+// weightOrDefault is 100 for a registration that gives no weight, as CoreDNS and Kratos have it.
+func (r registration) weightOrDefault() float64 {
+	if r.weight == nil {
+		return 100
+	}
+	return float64(*r.weight)
 }
 
 // decoder is nil for an unknown format. Its error means a broken value.
@@ -100,7 +110,11 @@ func decodeSkyDNS(value []byte) (registration, error) {
 	case v.Mail:
 		return registration{}, nil
 	}
-	return registration{host: strings.TrimSuffix(v.Host, "."), port: v.Port}, nil
+	r := registration{host: strings.TrimSuffix(v.Host, "."), port: v.Port}
+	if v.Weight > 0 { // CoreDNS takes 0 for none
+		r.weight = new(uint32(min(v.Weight, math.MaxInt32)))
+	}
+	return r, nil
 }
 
 // capDNSTTL gives a valid skydns value a ttl of at most limit, and keeps its other fields.
@@ -151,6 +165,9 @@ func decodeWithMetadata(address string, metadata json.RawMessage) (registration,
 			}
 			r.meta[name] = asText(value)
 		}
+	}
+	if weight, err := strconv.ParseUint(asText(fields["weight"]), 10, 32); err == nil {
+		r.weight = new(uint32(weight))
 	}
 	if list, ok := fields["tags"]; ok && json.Unmarshal(list, &r.tags) != nil {
 		r.tags = strings.FieldsFunc(asText(list), func(r rune) bool { return r == ',' || r == ' ' })

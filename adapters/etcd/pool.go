@@ -134,7 +134,7 @@ func (v *view) snapshot(p *pool) adapters.Pool {
 		}
 		in := adapters.Instance{
 			Key: guard.Key{ID: e.id}, Host: e.host, Port: e.port, TLS: e.tls, Tags: e.tags, Meta: e.meta,
-			Live: true, Owned: e.mode != adapters.Ignore, Record: e.record(),
+			Weight: e.weightOrDefault(), Live: true, Owned: e.mode != adapters.Ignore, Record: e.record(),
 		}
 		if v.Advertise != "" {
 			in.Record = e.inForce()

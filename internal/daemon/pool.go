@@ -77,7 +77,7 @@ func (d *Daemon) sync(p *pool, view []adapters.Instance, now time.Time) {
 	}
 	members := make([]guard.Instance, len(view))
 	for i, v := range view {
-		m := guard.Instance{Key: v.Key, Live: v.Live, Record: v.Record, Orphaned: v.Orphaned}
+		m := guard.Instance{Key: v.Key, Live: v.Live, Weight: v.Weight, Record: v.Record, Orphaned: v.Orphaned}
 		if in := instances[v.Key]; in != nil {
 			m.Address, m.Policy, m.Owned, m.Observe = in.address, in.policy, in.owned, in.observe
 			m.URL, m.Tier, m.Priority, m.SharedQuota = v.URL, in.meta.tier, in.meta.priority, in.meta.quota

@@ -32,6 +32,11 @@ type DeclaredQuota struct {
 	Budget bool
 }
 
+// IsBudget reports whether the quota must never be granted twice or spent blind: it counts money, or its window is over an hour.
+func (d DeclaredQuota) IsBudget() bool {
+	return d.Limit > 0 && (d.Unit == "usd" || d.Window > time.Hour)
+}
+
 // Count is what has been spent of a declared quota. It is stored as this JSON.
 type Count struct {
 	Spent []Spend `json:"spent"`

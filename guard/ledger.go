@@ -78,33 +78,39 @@ func (h Hold) End(now time.Time) { h.end(spending{at: now, amount: h.amount}) }
 // Cancel ends a hold whose grant is sure not to have been spent.
 func (h Hold) Cancel(now time.Time) { h.end(spending{at: now}) }
 
-// Settle ends a hold with the reading of its request, which must then go to Observe.
-// In each unit the request counts as what it used, else as its grant. It is at least one request.
-func (h Hold) Settle(used Amounts, r Reading) {
-	s := spending{at: r.At, ownFigures: r.ownFigures(), amount: Amounts{UnitRequests: 1}}
-	maps.Copy(s.amount, h.amount)
-	maps.Copy(s.amount, used)
-	h.end(s)
+// Settle ends a hold with what its request cost, and with its reading, which must then go to Observe.
+func (h Hold) Settle(cost Amounts, r Reading) {
+	h.end(spending{at: r.At, ownFigures: r.ownFigures(), amount: cost})
 }
 
-// Amend is Settle for a hold that End has counted as spent, at some time before.
-func (h Hold) Amend(used Amounts, endedAt time.Time, r Reading) {
+// Correct changes what an instance was charged, at some time, for a grant that has ended.
+func (p *Pool) Correct(k Key, charged, cost Amounts, chargedAt time.Time, r Reading) {
 	more, less := Amounts{}, Amounts{}
-	for unit, n := range used {
-		more[unit], less[unit] = max(0, n-h.amount[unit]), max(0, h.amount[unit]-n)
+	for unit, n := range Amounts(nil).plus(cost, 1).plus(charged, -1) {
+		more[unit], less[unit] = max(0, n), max(0, -n)
 	}
-	for _, l := range h.ledgers {
+	for _, l := range p.ledgersOf(k) {
 		for _, c := range l.counts {
-			c.refund(less.of(c.Quota), endedAt, r.At)
+			c.refund(less.of(c.Quota), chargedAt, r.At)
 		}
-		l.spend(spending{at: r.At, ownFigures: r.ownFigures(), amount: more}, h.pool, r.At)
+		l.spend(spending{at: r.At, ownFigures: r.ownFigures(), amount: more}, p, r.At)
 	}
+}
+
+// ledgersOf gives what a call to an instance draws on now, even if the instance is gone.
+func (p *Pool) ledgersOf(k Key) []*ledger {
+	if m := p.byKey[k]; m != nil && m.account != nil {
+		return m.ledgers()
+	} else if p.budgets != nil {
+		return []*ledger{p.budgets}
+	}
+	return nil
 }
 
 // refund gives back a part of what was spent at some time, if that still counts. A bucket may have made it good already.
 func (c *count) refund(amount float64, spentAt, now time.Time) {
 	window, kind := c.declared.Window, c.gauge.Declared
-	if kind == limiter.Bucket || now.Sub(spentAt) >= window || kind == limiter.Fixed && !spentAt.Truncate(window).Equal(now.Truncate(window)) {
+	if amount == 0 || kind == limiter.Bucket || now.Sub(spentAt) >= window || kind == limiter.Fixed && !spentAt.Truncate(window).Equal(now.Truncate(window)) {
 		return
 	}
 	spent := limiter.Outstanding(c.limiter, c.Limit, now)

@@ -366,7 +366,7 @@ func TestACountIsGrantedOnce(t *testing.T) {
 			},
 			"report": func(*rapid.T) {
 				if len(holds) > 0 {
-					holds[0].Settle(nil, guard.Reading{At: now})
+					holds[0].Settle(guard.Amounts{"usd": granted[len(granted)-len(holds)].Amount}, guard.Reading{At: now})
 					holds = holds[1:]
 				}
 			},

@@ -26,15 +26,20 @@ func (s *Service) QuotasOf(id string) []guard.DeclaredQuota {
 }
 
 // CountsQuotas reports whether some quota has a limit, and so a count to keep.
-func (s *Service) CountsQuotas() bool {
-	counted := slices.ContainsFunc(s.Quotas, isCounted)
+func (s *Service) CountsQuotas() bool { return s.declares(isCounted) }
+
+// HasBudget reports whether some quota, of the service or of an instance, is a budget.
+func (s *Service) HasBudget() bool { return s.declares(guard.DeclaredQuota.IsBudget) }
+
+func (s *Service) declares(such func(guard.DeclaredQuota) bool) bool {
+	found := slices.ContainsFunc(s.Quotas, such)
 	for _, quotas := range s.instanceQuotas {
-		counted = counted || slices.ContainsFunc(quotas, isCounted)
+		found = found || slices.ContainsFunc(quotas, such)
 	}
 	for _, e := range s.Endpoints {
-		counted = counted || slices.ContainsFunc(e.Quotas, isCounted)
+		found = found || slices.ContainsFunc(e.Quotas, such)
 	}
-	return counted
+	return found
 }
 
 func isCounted(q guard.DeclaredQuota) bool { return q.Limit > 0 }

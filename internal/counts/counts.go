@@ -22,9 +22,10 @@ const fileName, lockName = "counts.json", "counts.lock"
 
 // Store is one daemon's hold on the counts of a folder. It is safe for concurrent use.
 type Store struct {
-	dir    string
-	lock   *flock.Flock
-	opened map[string]guard.Count
+	dir     string
+	lock    *flock.Flock
+	opened  map[string]guard.Count
+	settled Settled
 	// mu is held for a Save, so that Close waits for it.
 	mu sync.Mutex
 }
@@ -46,7 +47,7 @@ func Open(dir string) (*Store, error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.removeUnfinished()
-	if err := s.Save(s.opened); err != nil {
+	if err := s.SaveSettled(s.opened, s.settled); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -70,7 +71,7 @@ func (s *Store) read() error {
 	if err != nil {
 		return s.unusable(err)
 	}
-	switch s.opened, err = decode(content); {
+	switch s.opened, s.settled, err = decode(content); {
 	case errors.Is(err, errNewer):
 		return fmt.Errorf("data_dir: read %s: %w: run that release, %s", path, err, remedy)
 	case err != nil:
@@ -103,14 +104,20 @@ func (s *Store) Load() map[string]guard.Count {
 	return all
 }
 
+// Settled gives the costs that Open found beside the counts.
+func (s *Store) Settled() Settled { return s.settled }
+
 // Save replaces all the counts, whose keys must be UTF-8. They are on the disk when it returns nil.
-func (s *Store) Save(all map[string]guard.Count) error {
+func (s *Store) Save(all map[string]guard.Count) error { return s.SaveSettled(all, Settled{}) }
+
+// SaveSettled is Save, with the costs that the counts include.
+func (s *Store) SaveSettled(all map[string]guard.Count, settled Settled) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.lock.Locked() {
 		return fmt.Errorf("save the counts: %w", fs.ErrClosed)
 	}
-	content, err := encode(all)
+	content, err := encode(all, settled)
 	if err != nil {
 		return fmt.Errorf("save the counts: %w", err)
 	}

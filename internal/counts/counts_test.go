@@ -115,7 +115,7 @@ func TestNoCutOrFlippedBitGivesOtherCounts(t *testing.T) {
 			variants = append(variants, flipped)
 		}
 		for _, variant := range variants {
-			if got, err := decode(variant); err == nil && !reflect.DeepEqual(got, want) {
+			if got, _, err := decode(variant); err == nil && !reflect.DeepEqual(got, want) {
 				t.Fatalf("%s\ngave %v", variant, got)
 			}
 		}

@@ -20,34 +20,35 @@ var errNewer = errors.New("a newer release of capsync wrote it")
 type file struct {
 	V int `json:"v"`
 	// CRC32 is the IEEE checksum of Counts, less white space. JSON alone would not show a changed digit.
-	CRC32  uint32          `json:"crc32"`
-	Counts json.RawMessage `json:"counts"`
+	CRC32   uint32          `json:"crc32"`
+	Counts  json.RawMessage `json:"counts"`
+	Settled Settled         `json:"settled,omitzero"`
 }
 
-func encode(all map[string]guard.Count) ([]byte, error) {
+func encode(all map[string]guard.Count, settled Settled) ([]byte, error) {
 	counts, err := json.Marshal(all)
 	if err != nil {
 		return nil, err
 	}
-	content, err := json.Marshal(file{V: version, CRC32: crc32.ChecksumIEEE(counts), Counts: counts})
+	content, err := json.Marshal(file{V: version, CRC32: crc32.ChecksumIEEE(counts), Counts: counts, Settled: settled})
 	return append(content, '\n'), err
 }
 
-func decode(content []byte) (map[string]guard.Count, error) {
+func decode(content []byte) (map[string]guard.Count, Settled, error) {
 	var f file
 	err := json.Unmarshal(text.Decode(content), &f)
 	var counts bytes.Buffer
 	switch {
 	case f.V > version:
-		return nil, fmt.Errorf("%w, in version %d of the format", errNewer, f.V)
+		return nil, Settled{}, fmt.Errorf("%w, in version %d of the format", errNewer, f.V)
 	case err != nil:
-		return nil, err
+		return nil, Settled{}, err
 	case f.V < 1 || json.Compact(&counts, f.Counts) != nil:
-		return nil, errors.New("it lacks its version or its counts")
+		return nil, Settled{}, errors.New("it lacks its version or its counts")
 	case crc32.ChecksumIEEE(counts.Bytes()) != f.CRC32:
-		return nil, errors.New("its checksum is wrong")
+		return nil, Settled{}, errors.New("its checksum is wrong")
 	}
 	var all map[string]guard.Count
 	err = json.Unmarshal(f.Counts, &all)
-	return all, err
+	return all, f.Settled, err
 }

@@ -22,7 +22,8 @@ type State struct {
 	// Open names some of the reservations that were open then.
 	Open []string `json:"open,omitempty"`
 	// Added maps the digest of each data_dir's counts that it includes to when those no longer matter.
-	Added map[string]time.Time `json:"added,omitempty"`
+	Added   map[string]time.Time `json:"added,omitempty"`
+	Settled Settled              `json:"settled,omitzero"`
 }
 
 // Encode gives JSON in gzip, which has a checksum, and fits more into one key.

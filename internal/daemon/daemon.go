@@ -45,6 +45,7 @@ type Daemon struct {
 	meter      Meter
 	dryRun     bool
 	peered     bool
+	began      time.Time
 	registries []*registry
 
 	mail    chan struct{}
@@ -84,7 +85,7 @@ type Daemon struct {
 // New makes a daemon. Nothing happens until Run.
 func New(o Options) (*Daemon, error) {
 	d := &Daemon{
-		log: o.Logger, meter: o.Meter, dryRun: o.DryRun, peered: o.Peered, probes: newScheduler(), pools: map[*guard.Pool]*pool{},
+		log: o.Logger, meter: o.Meter, dryRun: o.DryRun, peered: o.Peered, began: time.Now().Truncate(time.Millisecond), probes: newScheduler(), pools: map[*guard.Pool]*pool{},
 		mail: make(chan struct{}, 1), calls: make(chan func(time.Time)), stopped: make(chan struct{}),
 		tallies: tallies{since: time.Now(), byService: map[string]*tally{}},
 	}

@@ -52,6 +52,7 @@ func (d *Daemon) keep(store *counts.Store) {
 		d.keeper.store = store
 		d.counting.Store(true)
 		d.accounts.Restore(store.Load())
+		d.reservations.restore(store.Settled(), d.began)
 	}
 }
 
@@ -85,8 +86,8 @@ func (d *Daemon) writer(now time.Time, final bool) func() error {
 		state := d.state(t, now, final)
 		return func() error { return t.store(state) }
 	}
-	store, all := d.keeper.store, d.accounts.Counts(now, final)
-	return func() error { return store.Save(all) }
+	store, all, settled := d.keeper.store, d.accounts.Counts(now, final), d.reservations.toStore(final)
+	return func() error { return store.SaveSettled(all, settled) }
 }
 
 // abandonNext fails the save that has yet to start.

@@ -40,12 +40,13 @@ type pool struct {
 	shown atomic.Pointer[[]*instance]
 	traffic
 	waitingRoom
+	booking
 }
 
 func (d *Daemon) pool(r *registry, service string, now time.Time) *pool {
 	p := r.pools[service]
 	if p == nil {
-		p = &pool{Pool: d.accounts.NewPool(r.Name(), service), registry: r, service: service, createdAt: now}
+		p = &pool{Pool: d.accounts.NewPool(r.Name(), service), registry: r, service: service, createdAt: now, booking: booking{ended: map[bool][]string{}}}
 		p.slot.value, r.pools[service], d.pools[p.Pool], d.unshown.frame = p, p, p, true
 		p.SetOverrides(r.overrides[r.fold(service)])
 	}
@@ -105,9 +106,13 @@ func (d *Daemon) sync(p *pool, view []adapters.Instance, now time.Time) {
 	}
 	d.plan(p, now)
 	d.unshown.pool(p)
+	d.settleEarly(now)
 }
 
 func (d *Daemon) drop(p *pool, now time.Time) {
+	for _, id := range slices.Concat(p.ended[false], p.ended[true]) {
+		d.reservations.known.Delete(id)
+	}
 	d.sync(p, nil, now)
 	d.dismiss(p, now)
 	p.slot.leave()

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/report"
 )
@@ -46,13 +45,11 @@ func (d *Daemon) Granting() bool { return d.term.Load().valid() }
 // ReportToGranter is Report for the granter, which also takes the reports of instances that it doesn't own.
 // It may wait, to read a pool or to end an earlier granter's reservation.
 func (d *Daemon) ReportToGranter(ctx context.Context, r report.Report, now time.Time) report.Outcome {
-	if r.Reservation != "" && d.reservations.find(r.Reservation) == nil && d.endInherited(ctx, r.Reservation) {
-		if r = inherited(r, now); r.Status == 0 {
-			return report.Accepted
-		}
+	if r.Reservation != "" && d.reservations.find(r.Reservation) == nil {
+		d.endInherited(ctx, r.Reservation)
 	}
 	to, granted, outcome := d.addresseeOf(r)
-	if to == nil && outcome != report.UnknownReservation && outcome != report.ReportsOff && d.takesReports(r.Service) {
+	if to == nil && granted == nil && outcome != report.UnknownReservation && outcome != report.ReportsOff && d.takesReports(r.Service) {
 		d.fetch(ctx, r.Service)
 		to, granted, outcome = d.addresseeOf(r)
 	}
@@ -62,26 +59,28 @@ func (d *Daemon) ReportToGranter(ctx context.Context, r report.Report, now time.
 	return outcome
 }
 
-// inherited is the report of an earlier granter's reservation, whose grant the counts already have as spent.
-func inherited(r report.Report, now time.Time) report.Report {
-	t, _ := TicketOf(r.Reservation)
-	more := guard.Amounts{guard.UnitRequests: max(0, 1-t.Amount[guard.UnitRequests])}
-	for unit, n := range r.Used {
-		more[unit] = max(0, n-t.Amount[unit])
-	}
-	r.Reservation, r.Service, r.Key, r.Used, r.SentAt = "", t.Service, t.Key(), more, earliest(latest(r.SentAt, t.At()), now)
-	return r
-}
-
 // CountsQuotas reports whether the config has a quota to count.
 func (d *Daemon) CountsQuotas() bool { return d.config.Load().CountsQuotas() }
 
-// takesReports reports whether a block that may match a service does.
+// HasBudget reports whether a block that may match a service has one.
+func (d *Daemon) HasBudget(service string) bool {
+	return d.mayMatch(service, (*config.Service).HasBudget)
+}
+
 func (d *Daemon) takesReports(service string) bool {
+	return d.mayMatch(service, func(s *config.Service) bool { return s.Reports })
+}
+
+func (d *Daemon) mayMatch(service string, such func(*config.Service) bool) bool {
 	cfg := *d.config.Load()
-	cfg.Services = slices.DeleteFunc(slices.Clone(cfg.Services), func(s *config.Service) bool { return !s.Reports })
+	if block := cfg.WithEndpoints(service); block != nil {
+		return such(block)
+	}
+	cfg.Services = slices.DeleteFunc(slices.Clone(cfg.Services), func(s *config.Service) bool { return !such(s) })
 	return service != "" && cfg.Covers(service, true)
 }
+
+func (p *pool) hasBudget() bool { return slices.ContainsFunc(p.blocks, (*config.Service).HasBudget) }
 
 // SettleAsGranter is Settle, and fails unless the next granter would have what was reported in its counts.
 func (d *Daemon) SettleAsGranter(ctx context.Context) error {

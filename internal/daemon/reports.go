@@ -32,7 +32,7 @@ type batch struct {
 	mail        map[*addressee]*mail
 	settlements []settlement
 	// unread holds the reservations that were ended by reports which their service doesn't take.
-	unread []*reservation
+	unread []settlement
 	// stored is the save that covers it, if any. It is set when applied is closed.
 	applied chan struct{}
 	stored  *save
@@ -54,11 +54,12 @@ type reported struct {
 	of *instance
 }
 
-// settlement is a report that ends a reservation.
+// settlement is a report on a reservation. A later one only corrects its cost.
 type settlement struct {
 	*reservation
-	used    guard.Amounts
+	report  report.Report
 	reading guard.Reading
+	later   bool
 }
 
 // Report takes what one response said. Any goroutine may call it, and it never waits for the loop.
@@ -67,13 +68,24 @@ func (d *Daemon) Report(r report.Report, now time.Time) report.Outcome {
 	if outcome != report.Accepted {
 		return outcome
 	}
-	return d.post(r, to, granted, now)
+	if outcome = d.post(r, to, granted, now); outcome == report.Corrected {
+		return report.Accepted
+	}
+	return outcome
 }
 
 // post puts a report in the mailbox.
 func (d *Daemon) post(r report.Report, to *addressee, granted *reservation, now time.Time) report.Outcome {
 	if granted != nil {
 		r.SentAt = latest(r.SentAt, granted.grantedAt)
+		if later := granted.reported.Swap(true); later || to == nil || r.Unsent && r.Inconclusive {
+			d.reports.mu.Lock()
+			defer d.reports.mu.Unlock()
+			d.openBatch()
+			r.Header = nil
+			d.reports.open.settlements = append(d.reports.open.settlements, settlement{granted, r, guard.Reading{State: guard.Unknown, At: now}, later})
+			return report.Corrected
+		}
 	}
 	// A reset is counted from Date to allow for the instance's clock. Where that is right, ours is finer, and is of the request.
 	if date := r.Header.Get("Date"); date != "" {
@@ -99,7 +111,8 @@ func (d *Daemon) post(r report.Report, to *addressee, granted *reservation, now 
 		}
 	}
 	if granted != nil {
-		box.open.settlements = append(box.open.settlements, settlement{granted, r.Used, reading})
+		r.Header = nil
+		box.open.settlements = append(box.open.settlements, settlement{granted, r, reading, false})
 	} else {
 		m.add(reported{reading, to.instance}, r.Used)
 	}
@@ -114,26 +127,35 @@ func (d *Daemon) openBatch() {
 	}
 }
 
-// postUnread ends a reservation as a release would. Clients report every call, and release none.
-func (d *Daemon) postUnread(id string) {
-	if r := d.reservations.claimOpen(id); r != nil {
-		d.reports.mu.Lock()
-		defer d.reports.mu.Unlock()
-		d.openBatch()
-		d.reports.open.unread = append(d.reports.open.unread, r)
-	}
+// postUnread ends a reservation by its cost alone. Clients report every call, and release none.
+func (d *Daemon) postUnread(granted *reservation, r report.Report) {
+	d.reports.mu.Lock()
+	defer d.reports.mu.Unlock()
+	d.openBatch()
+	r.Header = nil
+	d.reports.open.unread = append(d.reports.open.unread, settlement{reservation: granted, report: r})
 }
 
-// addresseeOf finds a report's instance, and claims the reservation that the report ends, if it ends one.
+// addresseeOf finds a report's instance, and the reservation that it settles, if any. That may outlive its instance.
 func (d *Daemon) addresseeOf(r report.Report) (*addressee, *reservation, report.Outcome) {
-	if granted := d.reservations.find(r.Reservation); granted != nil && len(granted.instances) == 1 {
-		// Whoever owns the instance, the grant is this daemon's.
-		if to := granted.instances[0].addressee.Load(); to.outcome == report.ReportsOff {
-			d.postUnread(r.Reservation)
-			return nil, nil, to.outcome
-		} else if d.reservations.claim(r.Reservation) != nil {
-			return to, granted, report.Accepted
+	granted := d.reservations.find(r.Reservation)
+	if granted == nil && r.Reservation != "" {
+		granted = d.inherit(r.Reservation)
+	}
+	switch {
+	case granted == nil || granted.ticket.Service == "" || granted.reported.Load() && len(r.Used) == 0:
+	case len(granted.instances) == 0:
+		to := d.shown.Load().directory().find(report.Report{Service: granted.ticket.Service, Key: granted.ticket.Key()})
+		if to != nil && to.instance == nil {
+			to = nil
 		}
+		return to, granted, report.Accepted
+	case granted.instances[0].addressee.Load().outcome == report.ReportsOff:
+		d.postUnread(granted, r)
+		return nil, nil, report.ReportsOff
+	default:
+		// Whoever owns the instance, the grant is this daemon's.
+		return granted.instances[0].addressee.Load(), granted, report.Accepted
 	}
 	if r.Reservation != "" && (r.Address == "" && r.ID == "" || r.Status == 0) {
 		return nil, nil, report.UnknownReservation
@@ -226,13 +248,17 @@ func (d *Daemon) readReports(now time.Time) (again time.Time) {
 		return box.next
 	}
 	for _, s := range b.settlements {
-		d.settle(s.reservation, s.used, s.reading, now)
-		if in := s.instances[0]; in.job != nil && telling(s.reading) {
-			d.observe(in, s.reading, now)
+		d.settle(s, now)
+		if p := d.poolOf(s.ticket.Service); p != nil && p.instances[s.ticket.Key()] != nil && telling(s.reading) {
+			d.observe(p.instances[s.ticket.Key()], s.reading, now)
 		}
 	}
-	for _, r := range b.unread {
-		d.end(r, now, now)
+	for _, s := range b.unread {
+		if s.open() && s.report.Unsent {
+			d.withdraw(s.id, now)
+		} else if s.open() {
+			d.end(s.reservation, now, now)
+		}
 	}
 	d.deliver(b.mail, now)
 	b.mail, b.settlements, b.unread, b.stored = nil, nil, nil, d.keeper.covering(&d.accounts)

@@ -109,7 +109,7 @@ func (d *Daemon) Unreserve(ctx context.Context, id string) error {
 	}
 	var refusal error
 	err := d.call(ctx, func(now time.Time) {
-		if r := d.reservations.claimOpen(id); r != nil {
+		if r := d.reservations.findOpen(id); r != nil {
 			d.end(r, now, now)
 		} else {
 			refusal = fmt.Errorf("%w %.64q: it has expired, was given back, or is another daemon's", ErrUnknownReservation, id)

@@ -47,7 +47,7 @@ func (t *term) store(state counts.State) error {
 
 func (d *Daemon) state(t *term, now time.Time, final bool) counts.State {
 	maps.DeleteFunc(t.added, func(_ string, until time.Time) bool { return until.Before(now) })
-	s := counts.State{Handover: d.accounts.Handover(now, final), Added: maps.Clone(t.added)}
+	s := counts.State{Handover: d.accounts.Handover(now, final), Added: maps.Clone(t.added), Settled: d.reservations.toStore(final)}
 	for _, slot := range d.reservations.expiries.slots[:min(len(d.reservations.expiries.slots), maxListed)] {
 		s.Open = append(s.Open, shortID(slot.value.id))
 	}
@@ -81,6 +81,7 @@ func (d *Daemon) Lead(ctx context.Context, elected adapters.Term, own Earlier) e
 		}
 		maps.Copy(t.added, state.Added)
 		d.accounts.TakeOver(state.Handover, now)
+		d.reservations.restore(state.Settled, now)
 		d.add(t, own, now)
 		d.keeper.term = t
 		d.recount(now)
@@ -101,11 +102,11 @@ func (d *Daemon) stepDown(now time.Time) {
 	for _, p := range d.pools {
 		d.sendOn(p, now)
 	}
-	d.reservations.unclaimed.Range(func(id, _ any) bool {
+	d.reservations.known.Range(func(id, _ any) bool {
 		d.withdraw(id.(string), now)
 		return true
 	})
-	d.reservations.unclaimed.Clear()
+	d.reservations.known.Clear()
 	d.accounts.StepDown()
 }
 

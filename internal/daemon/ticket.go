@@ -10,7 +10,7 @@ import (
 	"github.com/capsync/capsync/guard"
 )
 
-// Ticket is the grant that a reservation holds. With peers, the id of a reservation of one
+// Ticket is the grant that a reservation holds. The id of a reservation of one
 // grant ends in it, so that it still means something to a daemon that never saw it made.
 type Ticket struct {
 	Service string        `json:"s"`

@@ -114,12 +114,12 @@ func (d *Daemon) answer(w *waiter, placement guard.Placement, now time.Time) {
 	}
 	switch {
 	case w.reserve == 0 || len(placement.Grants) == 0:
-	case d.reservations.open >= client.MaxReservations:
+	case p.open >= client.MaxReservations:
 		w.answer = client.RouteAnswer{}
-		w.err = fmt.Errorf("%w: %d are open; give some back, or reserve for less time", ErrTooManyReservations, client.MaxReservations)
+		w.err = fmt.Errorf("%w: %d are open for this service; give some back, or reserve for less time", ErrTooManyReservations, client.MaxReservations)
 	default:
 		until := now.Add(w.reserve)
-		w.answer.Reservation, w.answer.ExpiresAt = d.reservations.add(p, placement.Grants, now, until, d.peered), until.UTC().Truncate(time.Millisecond)
+		w.answer.Reservation, w.answer.ExpiresAt = d.reservations.add(p, placement.Grants, now, until), until.UTC().Truncate(time.Millisecond)
 		for _, g := range placement.Grants {
 			share += p.Share(g.Amount)
 		}
@@ -127,6 +127,7 @@ func (d *Daemon) answer(w *waiter, placement guard.Placement, now time.Time) {
 			w.stored = d.keeper.covering(&d.accounts)
 		}
 	}
+	w.answer.Budget = new(p.hasBudget())
 	p.waiters.Remove(w.entry, share, now)
 	w.entry = nil
 	w.deadline.leave()

@@ -181,7 +181,7 @@ func (p *Daemon) putOff(c *parcel, why report.Outcome) {
 
 // send gives the outcome of each parcel, or nil if the peer did not take them.
 func (p *Daemon) send(ctx context.Context, address string, parcels []*parcel, toGranter bool) []report.Outcome {
-	b := batch{From: p.boot, ToGranter: toGranter}
+	b := batch{From: p.boot, ToGranter: toGranter, KnowsCorrected: true}
 	for _, c := range parcels {
 		c.Age = time.Since(c.arrival)
 		b.Lines = append(b.Lines, c.line)
@@ -202,7 +202,11 @@ func (p *Daemon) deliver(ctx context.Context, g *granter, parcels []*parcel) boo
 		return false
 	}
 	for i, c := range parcels {
-		if c.done != nil {
+		switch {
+		case c.done == nil:
+		case outcomes[i] == report.Corrected:
+			c.done(report.Accepted) // the owner would take it for another request
+		default:
 			c.hear(outcomes[i])
 			p.toOwner(c, g.address)
 		}

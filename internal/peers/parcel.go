@@ -37,16 +37,20 @@ type batch struct {
 	From      string `json:"from"`
 	ToGranter bool   `json:"to_granter,omitempty"`
 	Lines     []line `json:"lines"`
+	// KnowsCorrected is true if the sender understands report.Corrected.
+	KnowsCorrected bool `json:"knows_corrected,omitempty"`
 }
 
 // line is a report between two peers.
 type line struct {
 	name
-	Seq         uint64        `json:"seq"`
-	Reservation string        `json:"reservation,omitempty"`
-	Status      int           `json:"status"`
-	Header      http.Header   `json:"headers,omitempty"`
-	Used        guard.Amounts `json:"used,omitempty"`
+	Seq          uint64        `json:"seq"`
+	Reservation  string        `json:"reservation,omitempty"`
+	Status       int           `json:"status"`
+	Header       http.Header   `json:"headers,omitempty"`
+	Used         guard.Amounts `json:"used,omitempty"`
+	Unsent       bool          `json:"unsent,omitempty"`
+	Inconclusive bool          `json:"inconclusive,omitempty"`
 	// Age is how long ago the first daemon got it, and Sent, if it says, how long before that its request was sent.
 	Age  time.Duration  `json:"age_ns"`
 	Sent *time.Duration `json:"sent_ns,omitempty"`
@@ -78,6 +82,7 @@ func newParcel(r report.Report, arrival time.Time, done func(report.Outcome)) *p
 	}
 	c.name = name{Service: keep(r.Service), Address: keep(r.Address), Node: keep(r.Node), ID: keep(r.ID)}
 	c.Reservation, c.Status, c.Header, c.Used = keep(r.Reservation), r.Status, make(http.Header, len(r.Header)), make(guard.Amounts, len(r.Used))
+	c.Unsent, c.Inconclusive = r.Unsent, r.Inconclusive
 	for key, values := range r.Header {
 		key, c.size = keep(key), c.size+overhead
 		for _, value := range values {
@@ -117,6 +122,7 @@ func (p *Daemon) receive(ctx context.Context, b batch, now time.Time) ([]report.
 		r, arrival := l.report(), now.Add(-max(0, l.Age))
 		// The daemon changes the headers, and a batch from itself may be sent again.
 		r.Reservation, r.Status, r.Header, r.Used = l.Reservation, l.Status, l.Header.Clone(), l.Used
+		r.Unsent, r.Inconclusive = l.Unsent, l.Inconclusive
 		key := seenKey{b.From, l.Seq}
 		if l.Sent != nil {
 			r.SentAt = arrival.Add(-max(0, *l.Sent))
@@ -134,6 +140,9 @@ func (p *Daemon) receive(ctx context.Context, b batch, now time.Time) ([]report.
 			outcomes[i] = p.seenAsOwner.once(key, func() report.Outcome { return p.Report(r, arrival) })
 		default:
 			outcomes[i] = p.Report(r, arrival)
+		}
+		if outcomes[i] == report.Corrected && !b.KnowsCorrected {
+			outcomes[i] = report.Accepted
 		}
 	}
 	if b.ToGranter {

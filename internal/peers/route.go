@@ -44,6 +44,14 @@ func newForwards() forwards {
 
 // Route asks the granter. A caller that waits is sent on to each new granter, with what is left of its wait.
 func (p *Daemon) Route(ctx context.Context, request client.RouteRequest) (client.RouteAnswer, error) {
+	answer, err := p.route(ctx, request)
+	if answer.Budget == nil { // no granter has said, and peers have the same service blocks
+		answer.Budget = new(p.HasBudget(request.Service))
+	}
+	return answer, err
+}
+
+func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client.RouteAnswer, error) {
 	began, wait := time.Now(), request.WaitDuration()
 	for {
 		g, err := p.granter.await(ctx, began.Add(max(wait, handoverWait)))

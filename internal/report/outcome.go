@@ -19,6 +19,9 @@ const (
 	Delayed            Outcome = "delayed"
 )
 
+// Corrected stands for Accepted between peers, where a report only changed the cost of a call that was reported before.
+const Corrected Outcome = "corrected"
+
 // Outcomes of a report that never reaches the Sink.
 const (
 	Malformed      Outcome = "malformed"

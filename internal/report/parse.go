@@ -96,6 +96,10 @@ func (l *line) set(field string, value gjson.Result, now time.Time) (failed *fau
 		failed = l.setHeaders(value)
 	case "used":
 		failed = l.setUsed(value)
+	case "unsent":
+		l.Unsent, failed = boolean(field, value)
+	case "inconclusive":
+		l.Inconclusive, failed = boolean(field, value)
 	}
 	return failed
 }
@@ -110,6 +114,13 @@ func scalar(field string, v gjson.Result) (string, *fault) {
 	default:
 		return "", malformed("%s must be a string or a number", field)
 	}
+}
+
+func boolean(field string, v gjson.Result) (bool, *fault) {
+	if !v.IsBool() {
+		return false, malformed("%s must be true or false", field)
+	}
+	return v.Bool(), nil
 }
 
 // number reads a value from 0 to most.

@@ -25,6 +25,8 @@ type Report struct {
 	// It is never after the report's arrival.
 	SentAt time.Time
 	Used   guard.Amounts
+	// Unsent is true if the request never left. Inconclusive is true if its outcome says nothing of the instance's health.
+	Unsent, Inconclusive bool
 	// Repeat is true if this daemon has counted it as traffic before.
 	Repeat bool
 }

@@ -3,6 +3,7 @@ package consul
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -78,6 +79,10 @@ func (c *client) readPool(ctx context.Context, service string, params url.Values
 	index, err := c.do(ctx, request{method: http.MethodGet, path: healthPath + service, params: params, read: eachOf(func(e *healthEntry) {
 		all = append(all, e.sighting(service, cached))
 	})})
+	// Consul registers names that it then refuses, or redirects, in a URL.
+	if refusal, ok := errors.AsType[api.StatusError](err); ok && (refusal.Code <= http.StatusBadRequest || refusal.Code == http.StatusRequestHeaderFieldsTooLarge) {
+		return nil, 0, fmt.Errorf("read service %.100q: Consul answers %d: %w", service, refusal.Code, errBadName)
+	}
 	return all, index, c.explain(fmt.Sprintf("read service %q", service), mayRead("service", service), err)
 }
 

@@ -70,10 +70,15 @@ func (v *view) refresh(ctx context.Context, p *pool) error {
 			v.report(p, instances)
 		}
 	}
-	v.board.fail("read "+p.name, err)
+	badName := errors.Is(err, errBadName)
+	v.board.set("read "+p.name, err, badName)
 
 	v.mu.Lock()
 	defer v.mu.Unlock()
+	if badName {
+		v.setUnread(p, false)
+		v.checkReady()
+	}
 	if err != nil {
 		v.schedule(p, p.backoff.Next())
 		return err

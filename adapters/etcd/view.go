@@ -15,8 +15,8 @@ import (
 	"github.com/capsync/capsync/internal/text"
 )
 
-// maxValueBytes keeps one huge value from making a whole transaction too large.
-const maxValueBytes = 256 << 10
+// These keep one huge key or value from making a whole transaction too large.
+const maxKeyBytes, maxValueBytes = 2 << 10, 256 << 10
 
 // view is what etcd holds for one catalog, by pool. It is fed keys, and notes what they change.
 type view struct {
@@ -77,6 +77,8 @@ func (v *view) apply(key string, kv *mvccpb.KeyValue) {
 		return ok && prefix != ""
 	}
 	switch {
+	case under(v.Source) && len(rest) > maxKeyBytes:
+		v.log.Warn("skipping a key that is too long", "begins", text.Clean(key[:100]), "limit_bytes", maxKeyBytes)
 	case under(v.Source):
 		v.applySource(v.entry(v.Format.split(rest)), s, value)
 	case under(v.Advertise):

@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -23,8 +22,8 @@ import (
 )
 
 const (
-	maxConnections, crowd = 512, 600
-	healthRequest         = "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+	maxKeptAlive, crowd = 512, 600
+	healthRequest       = "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 )
 
 // dial opens a connection that lasts as long as the test, and sends it some bytes.
@@ -49,19 +48,7 @@ func routeRequest() string {
 	return fmt.Sprintf("POST /v1/route HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", len(task), task)
 }
 
-// serveWithoutTimeouts gives the address of an API that never answers /v1/status.
-func serveWithoutTimeouts(t *testing.T, serverTLS *tls.Config) string {
-	var d apitest.Daemon
-	d.Silence()
-	server := testbed.Must(api.Listen(api.Config{Listen: "127.0.0.1:0", TLS: serverTLS}, &d, api.NewMetrics(true), hclog.NewNullLogger()))
-	server.DropTimeouts()
-	ended := make(chan error, 1)
-	go func() { ended <- server.Serve(t.Context()) }()
-	t.Cleanup(func() { testbed.Must(0, <-ended) })
-	return server.Addr()
-}
-
-func TestStalledConnectionsMakeRoom(t *testing.T) {
+func TestStalledConnectionsLockNobodyOutAndEnd(t *testing.T) {
 	ca := testbed.NewCA(t)
 	serverTLS := &tls.Config{Certificates: []tls.Certificate{testbed.Must(tls.LoadX509KeyPair(ca.Issue(t, "capsync", "127.0.0.1")))}}
 	for name, c := range map[string]struct {
@@ -71,62 +58,41 @@ func TestStalledConnectionsMakeRoom(t *testing.T) {
 		"never speaking":   {},
 		"idle":             {sent: healthRequest},
 		"half a header":    {sent: healthRequest[:30]},
-		"unanswered":       {sent: strings.Replace(healthRequest, "/healthz", "/v1/status", 1)},
 		"half a body":      {sent: routeRequest()[:len(routeRequest())-5]},
 		"half a handshake": {sent: "\x16\x03\x01", tls: serverTLS},
 	} {
-		t.Run(name, func(t *testing.T) {
-			addr, scheme := serveWithoutTimeouts(t, c.tls), "http://"
-			if c.tls != nil {
-				scheme = "https://"
-			}
-			var closed atomic.Int32
+		// crowded gives the crowd's connections, and the URL of an API with these time-outs.
+		crowded := func(t *testing.T, timeout time.Duration) (conns []net.Conn, url string) {
+			server := testbed.Must(api.Listen(api.Config{Listen: "127.0.0.1:0", TLS: c.tls}, new(apitest.Daemon), api.NewMetrics(true), hclog.NewNullLogger()))
+			server.SetTimeouts(timeout)
+			ended := make(chan error, 1)
+			go func() { ended <- server.Serve(t.Context()) }()
+			t.Cleanup(func() { testbed.Must(0, <-ended) })
 			for range crowd {
-				conn := dial(t, addr, c.sent)
-				go func() {
-					_, _ = io.Copy(io.Discard, conn)
-					closed.Add(1)
-				}()
+				conns = append(conns, dial(t, server.Addr(), c.sent))
 			}
+			if c.tls != nil {
+				return conns, "https://" + server.Addr()
+			}
+			return conns, "http://" + server.Addr()
+		}
+		t.Run(name+" locks nobody out", func(t *testing.T) {
+			_, url := crowded(t, time.Hour)
 			client := http.Client{Timeout: testbed.Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: ca.Pool}}}
-			resp, err := client.Get(scheme + addr + "/healthz")
-			if err != nil {
-				t.Fatal(err)
-			}
-			resp.Body.Close()
-			testbed.Eventually(t, "no more than the limit are open", func() error {
-				if open := crowd - closed.Load(); open > maxConnections {
-					return fmt.Errorf("%d are", open)
-				}
-				return nil
-			})
-			if open := crowd - closed.Load(); resp.StatusCode != http.StatusOK || open < maxConnections/2 {
-				t.Errorf("got %s, with %d connections still open", resp.Status, open)
+			resp := testbed.Must(client.Get(url + "/healthz"))
+			if resp.Body.Close(); resp.StatusCode != http.StatusOK {
+				t.Errorf("got %s", resp.Status)
 			}
 		})
-	}
-}
-
-func TestTheLongestIdleConnectionGoesFirst(t *testing.T) {
-	s := apitest.Start(t, api.Config{}, nil)
-	used, unused := dial(t, s.Addr, ""), dial(t, s.Addr, "")
-	ask := func(conn net.Conn) {
-		t.Helper()
-		testbed.Must(io.WriteString(conn, healthRequest))
-		if status, _, err := readAnswer(conn); status != http.StatusOK {
-			t.Fatalf("got %d, %v", status, err)
-		}
-	}
-	ask(dial(t, s.Addr, "")) // so the first two have been accepted
-	ask(used)
-	for range maxConnections - 3 {
-		dial(t, s.Addr, "")
-	}
-	ask(dial(t, s.Addr, ""))
-	ask(used)
-	testbed.Must(0, unused.SetReadDeadline(time.Now().Add(testbed.Patience)))
-	if _, err := unused.Read(make([]byte, 1)); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
-		t.Errorf("the connection that never spoke is still open: %v", err)
+		t.Run(name+" ends", func(t *testing.T) {
+			conns, _ := crowded(t, 100*time.Millisecond)
+			for _, conn := range conns {
+				testbed.Must(0, conn.SetReadDeadline(time.Now().Add(testbed.Patience)))
+				if _, err := io.Copy(io.Discard, conn); errors.Is(err, os.ErrDeadlineExceeded) {
+					t.Fatal("one is still open")
+				}
+			}
+		})
 	}
 }
 
@@ -166,7 +132,7 @@ func TestWaitingCallersHoldNoPlaceAndKeepTheirConnections(t *testing.T) {
 			keptAlive++
 		}
 	}
-	if keptAlive > maxConnections {
+	if keptAlive > maxKeptAlive {
 		t.Errorf("%d connections were kept alive", keptAlive)
 	}
 }

@@ -124,9 +124,8 @@ func (m *Metrics) handler(d Daemon, version string, log hclog.Logger) http.Handl
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
 	}).Set(1)
 	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{
-		ErrorHandling:       promhttp.ContinueOnError,
-		ErrorLog:            log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
-		MaxRequestsInFlight: maxListings,
+		ErrorHandling: promhttp.ContinueOnError,
+		ErrorLog:      log.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	})
 }
 

@@ -35,17 +35,20 @@ func (h *handlers) view(w http.ResponseWriter, r *http.Request) {
 	ping, cancel := context.WithTimeout(r.Context(), pagePingTimeout)
 	defer cancel()
 	stuck := h.daemon.Ping(ping) != nil
-	h.list(w, r, client.Query{Service: query.service, History: true}, func(status client.Status) {
-		v := newView(status, query, time.Now())
-		v.Version, v.Stuck = h.version, stuck
-		if query.service != "" && v.Total == 0 && len(v.Elsewhere) == 0 {
-			whole, err := h.daemon.Status(r.Context(), client.Query{})
-			if err != nil {
-				fail(w, err)
-				return
-			}
-			v.Missing = describeUnknownService(query.service, whole.Instances)
+	status, err := h.daemon.Status(r.Context(), client.Query{Service: query.service, History: true})
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	v := newView(status, query, time.Now())
+	v.Version, v.Stuck = h.version, stuck
+	if query.service != "" && v.Total == 0 && len(v.Elsewhere) == 0 {
+		whole, err := h.daemon.Status(r.Context(), client.Query{})
+		if err != nil {
+			fail(w, err)
+			return
 		}
-		writeJSON(w, http.StatusOK, v)
-	})
+		v.Missing = describeUnknownService(query.service, whole.Instances)
+	}
+	writeJSON(w, http.StatusOK, v)
 }

@@ -53,7 +53,7 @@ func (h *handlers) granter(r *http.Request) Granter {
 func (h *handlers) peer(w http.ResponseWriter, r *http.Request) {
 	body, err := readBody(w, r, maxMessageBytes)
 	if err == nil {
-		err = h.conns.park(w, r, func() (err error) {
+		err = h.conns.park(w, func() (err error) {
 			body, err = h.peers.Answer(r.Context(), body)
 			return err
 		})

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"time"
 
@@ -14,7 +15,7 @@ func (h *handlers) report(w http.ResponseWriter, r *http.Request) {
 	var answer client.ReportAnswer
 	taken, err := h.takeReports(w, r)
 	if err == nil {
-		err = h.conns.park(w, r, func() (err error) {
+		err = h.conns.park(w, func() (err error) {
 			answer, err = taken.Answer(r.Context())
 			return err
 		})
@@ -28,18 +29,16 @@ func (h *handlers) report(w http.ResponseWriter, r *http.Request) {
 
 // takeReports waits for its turn to hold a body, so that a flood grows no memory.
 func (h *handlers) takeReports(w http.ResponseWriter, r *http.Request) (*report.Taken, error) {
-	arrival, size := time.Now(), r.ContentLength
-	switch {
-	case size > report.MaxBodyBytes:
-		size = 0 // it is refused unread
-	case size < 0:
-		size = report.MaxBodyBytes
-	}
-	if size > smallBodyBytes {
-		if err := h.reportBytes.Acquire(r.Context(), size); err != nil {
+	arrival := time.Now()
+	// A body of no stated length may be large, and one past the limit is refused unread.
+	if size := r.ContentLength; size < 0 || size > smallBodyBytes && size <= report.MaxBodyBytes {
+		own, err := h.batches.take(w, r)
+		if err != nil {
 			return nil, err
 		}
-		defer h.reportBytes.Release(size)
+		defer own.end()
+		r = r.WithContext(r.Context()) // net/http looks at the original's body
+		r.Body = io.NopCloser(own)
 	}
 	body, err := readBody(w, r, report.MaxBodyBytes)
 	if err != nil {

@@ -31,7 +31,7 @@ func (h *handlers) route(w http.ResponseWriter, r *http.Request) {
 		abortOn(http.NewResponseController(w).SetWriteDeadline(time.Now().Add(wait + writeTimeout)))
 	}
 	var answer client.RouteAnswer
-	err = h.conns.park(w, r, func() (err error) {
+	err = h.conns.park(w, func() (err error) {
 		answer, err = h.granter(r).Route(ctx, request)
 		return err
 	})

@@ -8,8 +8,6 @@ import (
 	"io"
 	"net/http"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/report"
@@ -19,15 +17,13 @@ import (
 var errTooLarge = errors.New("the body is larger than the limit")
 
 type handlers struct {
-	daemon   Daemon
-	peers    Peered
-	gate     *gate
-	conns    *listener
-	version  string
-	listings chan struct{}
-
-	reports     *report.Intake
-	reportBytes *semaphore.Weighted
+	daemon  Daemon
+	peers   Peered
+	gate    *gate
+	conns   *connections
+	version string
+	reports *report.Intake
+	batches turns
 }
 
 func (h *handlers) routes(metrics http.Handler) http.Handler {
@@ -47,21 +43,24 @@ func (h *handlers) routes(metrics http.Handler) http.Handler {
 		})
 	}
 	private := h.gate.private
-	handle(http.MethodGet, "/v1/status", private(h.status))
+	handle(http.MethodGet, "/v1/status", private(newTurns(maxListings).limit(h.status)))
 	handle(http.MethodGet, "/v1/summary", private(h.summary))
 	handleUntimed(http.MethodPost, "/v1/route", private(h.route)) // its time-out depends on the body
 	handle(http.MethodDelete, "/v1/reservations/{id}", private(h.unreserve))
 	handle(http.MethodPost, "/v1/reports", private(h.report))
 	handle(http.MethodPost, PeersPath, private(h.peer))
-	handle(http.MethodGet, "/metrics", private(metrics.ServeHTTP))
+	handle(http.MethodGet, "/metrics", private(newTurns(maxListings).limit(metrics.ServeHTTP)))
 	handle(http.MethodGet, "/healthz", h.health(h.daemon.Ping))
 	handle(http.MethodGet, "/readyz", h.health(func(context.Context) error { return h.daemon.Ready() }))
-	handle(http.MethodGet, "/page/view", private(h.view))
+	handle(http.MethodGet, "/page/view", private(newTurns(maxListings).limit(h.view)))
 	for path, name := range pageRoutes() {
 		handle(http.MethodGet, path, pageFile(name))
 	}
 	mux.HandleFunc("/", notFound)
-	return mux
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h.conns.closeIfCrowded(w)
+		mux.ServeHTTP(w, r)
+	})
 }
 
 // health needs no token, since supervisors seldom can send one. Only a caller

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"golang.org/x/sync/semaphore"
+	"golang.org/x/net/netutil"
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/report"
@@ -23,11 +23,11 @@ import (
 const (
 	maxHeaderBytes = 16 << 10
 	maxBodyBytes   = 64 << 10
-	// maxListings bounds the copies of the daemon's status held at one time.
+	// maxListings bounds the copies of the daemon's status that one route holds at one time.
 	maxListings = 8
-	// maxReportBytes bounds the bodies of reports held at one time. A small
+	// maxBatches bounds the bodies of reports held at one time. A small
 	// body doesn't count, so that one client's report waits behind no batch.
-	maxReportBytes, smallBodyBytes = 4 * report.MaxBodyBytes, 16 << 10
+	maxBatches, smallBodyBytes = 4, 16 << 10
 
 	readTimeout = 10 * time.Second
 	idleTimeout = 60 * time.Second
@@ -68,7 +68,7 @@ type Config struct {
 // Server is a bound listener.
 type Server struct {
 	listener net.Listener
-	conns    *listener
+	conns    *connections
 	http     *http.Server
 }
 
@@ -87,8 +87,8 @@ func Listen(cfg Config, d Daemon, m *Metrics, log hclog.Logger) (*Server, error)
 	if err != nil {
 		return nil, fmt.Errorf("%w (another capsync may be running: stop it, or set listen to another address)", err)
 	}
-	conns := newListener(tcp)
-	var listener net.Listener = conns
+	conns := newConnections()
+	listener := netutil.LimitListener(tcp, conns.parkLimit+spareConnections)
 	if cfg.TLS != nil {
 		listener = tls.NewListener(listener, cfg.TLS)
 	} else if !gate.loopback {
@@ -101,12 +101,11 @@ func Listen(cfg Config, d Daemon, m *Metrics, log hclog.Logger) (*Server, error)
 	d = withReportCounts{d, cfg.Reports}
 	h := &handlers{
 		daemon: d, peers: peers, reports: cfg.Reports, gate: gate, conns: conns, version: cfg.Version,
-		listings: make(chan struct{}, maxListings), reportBytes: semaphore.NewWeighted(maxReportBytes),
+		batches: newTurns(maxBatches),
 	}
 	return &Server{listener: listener, conns: conns, http: &http.Server{
-		Handler:        conns.track(gate.screen(h.routes(m.handler(d, cfg.Version, log)))),
-		ConnContext:    withConn,
-		ConnState:      conns.connState,
+		Handler:        gate.screen(h.routes(m.handler(d, cfg.Version, log))),
+		ConnState:      conns.count,
 		MaxHeaderBytes: maxHeaderBytes,
 		ReadTimeout:    readTimeout,
 		WriteTimeout:   writeTimeout,
@@ -128,7 +127,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		return fmt.Errorf("serve the API on %s: %w", s.Addr(), errors.Join(err, s.http.Close()))
 	case <-ctx.Done():
 	}
-	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace+time.Duration(s.conns.open())*shutdownGraceEach)
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace+time.Duration(s.conns.open.Load())*shutdownGraceEach)
 	defer cancel()
 	if s.http.Shutdown(grace) != nil {
 		_ = s.http.Close() // a slow caller must not hold up a stop

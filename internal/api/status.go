@@ -22,27 +22,13 @@ func (h *handlers) status(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	h.list(w, r, query, func(status client.Status) {
-		w.Header().Set("Content-Type", "application/json")
-		abortOn(writeStatus(w, status))
-	})
-}
-
-// list waits for its turn, then gives the daemon's status to answer.
-func (h *handlers) list(w http.ResponseWriter, r *http.Request, q client.Query, answer func(client.Status)) {
-	select {
-	case h.listings <- struct{}{}:
-		defer func() { <-h.listings }()
-	case <-r.Context().Done():
-		fail(w, r.Context().Err())
-		return
-	}
-	status, err := h.daemon.Status(r.Context(), q)
+	status, err := h.daemon.Status(r.Context(), query)
 	if err != nil {
 		fail(w, err)
 		return
 	}
-	answer(status)
+	w.Header().Set("Content-Type", "application/json")
+	abortOn(writeStatus(w, status))
 }
 
 // writeStatus encodes an instance at a time, each on its own line: encoding/json

@@ -29,9 +29,18 @@ func write(t testing.TB, path, content string) string {
 	return path
 }
 
+// save writes a config, under the extension of its syntax.
+func save(t testing.TB, source string) string {
+	name := "c.hcl"
+	if strings.HasPrefix(source, "{") {
+		name = "c.json"
+	}
+	return write(t, filepath.Join(t.TempDir(), name), source)
+}
+
 func tryLoad(t testing.TB, source string) (*config.Config, error) {
 	t.Helper()
-	return config.Load(write(t, filepath.Join(t.TempDir(), "c.hcl"), source))
+	return config.Load(save(t, source))
 }
 
 func load(t testing.TB, source string) *config.Config {
@@ -240,14 +249,16 @@ func TestAFileGivesTheSameHoweverItWasSaved(t *testing.T) {
 		"no final newline":    strings.TrimSpace(plain),
 		"UTF-16LE":            encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), windows),
 		"UTF-16BE":            encode(unicode.UTF16(unicode.BigEndian, unicode.UseBOM), plain),
-		"UTF-16LE, no BOM":    encode(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), plain),
-		"UTF-16BE, no BOM":    encode(unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), plain),
 		"a Latin-1 comment":   strings.Replace(plain, "Ü", "\xdc", 1),
 		"JSON":                json,
 		"JSON, BOM and blank": "\ufeff\r\n" + json + "\r\n",
 		"JSON as UTF-16":      encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), json),
 	} {
-		t.Run(name, func(t *testing.T) { wantEqual(t, name, load(t, source), want) })
+		file := "c.hcl"
+		if strings.HasPrefix(name, "JSON") {
+			file = "c.json"
+		}
+		wantEqual(t, name, testbed.Must(config.Load(write(t, filepath.Join(t.TempDir(), file), source))), want)
 	}
 }
 

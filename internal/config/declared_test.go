@@ -146,7 +146,7 @@ func TestConsulIsTheDefaultOnlyForAServiceThatNeedsARegistry(t *testing.T) {
 		inService(anEndpoint) + "\nconsul {}":                            true,
 		inService(anEndpoint) + "\nservice \"b\" {}":                     true,
 	} {
-		path := write(t, filepath.Join(t.TempDir(), "c.hcl"), source)
+		path := save(t, source)
 		for _, cfg := range []*config.Config{testbed.Must(config.Load(path)), testbed.Must(config.LoadShared(path))} {
 			wantEqual(t, source, cfg.Consul != nil, want)
 			wantEqual(t, "the endpoint's id", cfg.WithEndpoints("api").Endpoints[0].ID, "a")

@@ -100,7 +100,7 @@ func TestAFaultHasItsLineAndCause(t *testing.T) {
 		{"\nlisten = " + strings.Repeat("(", 500_000), 2, "nested deeper"},
 	} {
 		_, err := tryLoad(t, c.source)
-		place := fmt.Sprintf("c.hcl:%d:", c.line)
+		place := fmt.Sprintf("%s:%d:", filepath.Base(save(t, c.source)), c.line)
 		if err == nil || !strings.Contains(err.Error(), place) || !strings.Contains(err.Error(), c.want) || strings.Contains(err.Error(), "\n") {
 			t.Errorf("%.200s\n got %v\nwant one line with %s and %s", c.source, err, place, c.want)
 		}

@@ -53,7 +53,7 @@ service "*" {}`)
 
 func TestAFolderHasItsFaultsInTheRightFiles(t *testing.T) {
 	for _, c := range []struct{ a, b, want string }{
-		{"\n\nlog_levl = 1", `{"servce": 1}`, `a.hcl:3:1: Unknown setting "log_levl". Did you mean "log_level"?` + "\n" + `b.hcl:1:2: Unknown setting "servce". Did you mean "service"?`},
+		{"\n\nlog_levl = 1", "servce = 1", `a.hcl:3:1: Unknown setting "log_levl". Did you mean "log_level"?` + "\n" + `b.hcl:1:1: Unknown setting "servce". Did you mean "service"?`},
 		{"service \"a\" {", "}", "a.hcl:1:13: Unclosed"},
 		{"\nconsul {}", "consul {}", "b.hcl:1:1: Only one consul block is allowed here, and a.hcl:2 has one"},
 		{"defaults {}", "\ndefaults {}", "b.hcl:2:1: Only one defaults block is allowed here, and a.hcl:1 has one"},

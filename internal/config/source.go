@@ -14,9 +14,6 @@ import (
 	"github.com/capsync/capsync/internal/text"
 )
 
-// maxNesting bounds how deep the brackets of a config file may go.
-const maxNesting = 200
-
 // filesOf gives the files that a path stands for, in order of name, and their folder as an absolute path.
 func filesOf(path string) (files []string, dir string, err error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
@@ -72,24 +69,29 @@ func readText(path string) ([]byte, error) {
 		return nil, err
 	}
 	if bytes.IndexByte(content, 0) >= 0 {
-		return nil, fmt.Errorf("%s is not text in UTF-8 or UTF-16", path)
+		return nil, fmt.Errorf("%s is not text in UTF-8, or in UTF-16 with a byte-order mark", path)
 	}
 	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
 	return bytes.ReplaceAll(content, []byte("\r"), []byte("\n")), nil
 }
 
-// parse reads either syntax. JSON shows by the name or the content: native HCL never begins with a brace.
+// parse reads the syntax that the file's extension names.
 func parse(path string, source []byte) (hcl.Body, hcl.Diagnostics) {
-	if at, ok := tooDeep(source); ok {
-		return nil, hcl.Diagnostics{{
-			Severity: hcl.DiagError,
-			Summary:  fmt.Sprintf("Brackets are nested deeper than the limit of %d", maxNesting),
-			Subject:  &hcl.Range{Filename: path, Start: at},
-		}}
+	var fault string
+	var at hcl.Pos
+	isJSON := strings.EqualFold(filepath.Ext(path), ".json")
+	if isJSON {
+		source, fault, at = checkJSON(source)
+	} else {
+		tokens, _ := hclsyntax.LexConfig(source, path, hcl.InitialPos) // the parser reports its faults
+		fault, at = checkTokens(tokens)
+	}
+	if fault != "" {
+		return nil, hcl.Diagnostics{{Severity: hcl.DiagError, Summary: fault, Subject: &hcl.Range{Filename: path, Start: at}}}
 	}
 	var file *hcl.File
 	var diags hcl.Diagnostics
-	if filepath.Ext(path) == ".json" || bytes.HasPrefix(bytes.TrimSpace(source), []byte("{")) {
+	if isJSON {
 		file, diags = json.Parse(source, path)
 	} else {
 		file, diags = hclsyntax.ParseConfig(source, path, hcl.InitialPos)
@@ -99,24 +101,4 @@ func parse(path string, source []byte) (hcl.Body, hcl.Diagnostics) {
 		return nil, diags[:1]
 	}
 	return file.Body, nil
-}
-
-// tooDeep finds nesting that would exhaust the parser's stack, which on a
-// reload would end the daemon.
-func tooDeep(source []byte) (hcl.Pos, bool) {
-	depth, at := 0, hcl.InitialPos
-	for _, c := range source {
-		switch c {
-		case '(', '[', '{':
-			if depth++; depth > maxNesting {
-				return at, true
-			}
-		case ')', ']', '}':
-			depth = max(0, depth-1)
-		case '\n':
-			at = hcl.Pos{Line: at.Line + 1}
-		}
-		at.Column++
-	}
-	return at, false
 }

@@ -56,12 +56,8 @@ func str(v cty.Value) (string, error) {
 	if v.IsNull() {
 		return "", errors.New("must not be null")
 	}
-	if v.Type() == cty.Number {
-		// Spelling out 1e999999999 would take minutes.
-		const maxBinaryExponent = 1000
-		if f := v.AsBigFloat(); f.IsInf() || math.Abs(float64(f.MantExp(nil))) > maxBinaryExponent {
-			return "", errors.New("the number is out of range")
-		}
+	if v.Type() == cty.Number && outOfRange(v) {
+		return "", errors.New("the number is out of range")
 	}
 	s, err := convert.Convert(v, cty.String)
 	if err != nil {

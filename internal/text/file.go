@@ -36,21 +36,9 @@ func Read(r io.Reader, name string, limit int) ([]byte, error) {
 
 // Decode gives text as UTF-8 with no byte-order mark.
 func Decode(data []byte) []byte {
-	decoded, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), withMark(data))
+	decoded, _, err := transform.Bytes(encoding.BOMOverride(transform.Nop), data)
 	if err != nil {
 		return data
 	}
 	return decoded
-}
-
-// withMark gives UTF-16 the byte-order mark that some tools leave out. It
-// shows by the zero byte in its first character.
-func withMark(raw []byte) []byte {
-	switch {
-	case len(raw) >= 2 && raw[0] != 0 && raw[1] == 0:
-		return append([]byte{0xff, 0xfe}, raw...)
-	case len(raw) >= 2 && raw[0] == 0 && raw[1] != 0:
-		return append([]byte{0xfe, 0xff}, raw...)
-	}
-	return raw
 }

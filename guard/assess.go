@@ -7,6 +7,8 @@ const (
 	leastThreshold = 0.1
 	// highestPct caps every threshold.
 	highestPct = 99
+	// leastSpent is the shortest wait for room that is worth telling clients of.
+	leastSpent = 5 * time.Second
 )
 
 // assessment is how one instance stands by its evidence.
@@ -18,6 +20,8 @@ type assessment struct {
 	known, relieved bool
 	// exhausted is true when the next request would be refused, and refilling when that won't last.
 	exhausted, refilling bool
+	// spent is true when not one request will fit for longer than clients take to follow.
+	spent bool
 	// continuous is true when the evidence can change at any moment, as reports and counts do.
 	continuous bool
 	// gradual is true when its binding quota refills all the time, and not at its reset.
@@ -67,6 +71,7 @@ func (m *member) assess(now time.Time) {
 	} else if m.phase == short && now.Before(m.exhaustedUntil) {
 		a.exhausted, a.othersFull, a.wake = true, false, earliest(a.wake, m.exhaustedUntil)
 	}
+	m.judgeSpent(&a, now)
 	switch m.phase {
 	case sound:
 		account.pacer.want(a.shortAt)
@@ -78,6 +83,39 @@ func (m *member) assess(now time.Time) {
 		a.wake = earliest(a.wake, m.holdUntil)
 	}
 	m.assessment, m.assessedAt = a, now
+}
+
+// judgeSpent goes by the wait for room where that is known, and else by how long there has been none.
+func (m *member) judgeSpent(a *assessment, now time.Time) {
+	var e evidence
+	if a.exhausted {
+		e = m.evidence(now)
+	}
+	roomAt, empty := e.nextFit()
+	if !empty {
+		m.emptySince, m.spentUntil = time.Time{}, time.Time{}
+		return
+	}
+	m.emptySince = earliest(m.emptySince, now)
+	long := max(m.Policy.ClientLag+m.Policy.Interval, leastSpent)
+	_, source := e.source()
+	var turnsAt time.Time
+	switch last := m.account.last; {
+	case source == EvidenceReport && last.Answered && now.Sub(last.At) < leastPeriod:
+		// It still serves some requests, as a sliding window does whatever wait it states.
+		m.spentUntil, turnsAt = time.Time{}, last.At.Add(leastPeriod)
+	case roomAt.IsZero():
+		turnsAt = m.emptySince.Add(long)
+		a.spent = !now.Before(turnsAt)
+	default:
+		if roomAt.Sub(now) > long {
+			m.spentUntil = roomAt
+		}
+		a.spent, turnsAt = now.Before(m.spentUntil), m.spentUntil
+	}
+	if turnsAt.After(now) {
+		a.wake = earliest(a.wake, turnsAt)
+	}
 }
 
 // judge sets the headroom against a threshold that is raised by the traffic to expect.

@@ -1,6 +1,9 @@
 package guard
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // maxBackups is how many instances a use_backup directive names.
 const maxBackups = 3
@@ -49,7 +52,7 @@ func (p *Pool) Decide(now time.Time) []Change {
 	order := p.ranked(now)
 
 	var changes []Change
-	var better, counted int
+	var better, counted serving
 	countedOriginals := map[Key]bool{}
 	for i, m := range order {
 		// Standbys with room are ordered among themselves. Other equals are not.
@@ -57,12 +60,10 @@ func (p *Pool) Decide(now time.Time) []Change {
 			better = counted
 		}
 		if m.deciding() {
-			enough := 1
-			if m.rank <= RankShort {
-				enough = m.Policy.MinAvailable.Of(p.primaries)
-			}
+			enough := m.Policy.MinAvailable.metBy(better, p.primaries) ||
+				m.rank > RankShort && MinAvailable{Count: 1}.metBy(better, p.primaries)
 			had := m.getsTraffic()
-			if change, changed := p.publish(m, p.nextState(m, better >= enough, shared, now), now); changed {
+			if change, changed := p.publish(m, p.nextState(m, enough, shared, now), now); changed {
 				changes = append(changes, change)
 			}
 			// Its peers' share of the traffic moves with it, and so do their thresholds.
@@ -70,7 +71,7 @@ func (p *Pool) Decide(now time.Time) []Change {
 			p.wake = earliest(earliest(p.wake, m.assessment.wake), m.weightDue(m.published))
 		}
 		if m.dependable() && m.firstCopy(countedOriginals) {
-			counted++
+			counted = serving{counted.instances + 1, counted.size + m.size()}
 			if m.rank <= RankStandby && len(p.backups) <= maxBackups {
 				p.backups = append(p.backups, m.Key)
 			}
@@ -148,15 +149,28 @@ func (p *Pool) nextState(m *member, enoughOthersServe, shared bool, now time.Tim
 func (m *member) ifNeeded() (Routing, Reason) {
 	switch risk := m.Policy.AcceptRiskPriority; {
 	case m.rank == RankShort && !m.assessment.exhausted && risk != nil && m.Priority >= *risk:
+		if m.Policy.WhenExhausted == "" {
+			return Advertise, ReasonAcceptedRisk
+		}
 		return Warn, ReasonAcceptedRisk
+	case m.rank >= RankShort && m.assessment.spent:
+		return cmp.Or(m.Policy.WhenExhausted, Warn), ReasonLastResort
 	case m.rank >= RankShort:
-		return m.Policy.WhenExhausted, ReasonLastResort
+		return cmp.Or(m.Policy.WhenExhausted, Advertise), ReasonLastResort
 	case !m.assessment.known:
 		return m.Policy.OnUnknown, ReasonCapacityUnknown
 	case m.rank == RankStandby:
 		return Advertise, ReasonStandbyActive
 	}
 	return Advertise, ReasonHeadroomOK
+}
+
+// size is what the member counts for toward min_available.
+func (m *member) size() float64 {
+	if m.pool.meanWeight == 0 {
+		return 1
+	}
+	return m.Weight / m.pool.meanWeight
 }
 
 func (m *member) whyWithheld() Reason {

@@ -97,6 +97,20 @@ func (e evidence) exhausted() bool {
 	return e.refusal != nil || e.binding != nil && e.binding.Remaining == 0
 }
 
+// nextFit reports whether no request fits now, and when one will: zero if nothing says.
+// A full level doesn't count, as it has room again whenever a call ends.
+func (e evidence) nextFit() (at time.Time, empty bool) {
+	if e.refusal != nil {
+		at, empty = e.refusal.until, true
+	}
+	for _, q := range e.quotas {
+		if q.Remaining == 0 && q.limiter != nil && !isLevel(q.Unit) && (e.refusal == nil || e.refusal.until.IsZero() || q.source == EvidenceCount) {
+			at, empty = latest(at, q.limiter.Fits(min(1, q.Limit))), true
+		}
+	}
+	return at, empty
+}
+
 // refilling reports whether some quota is used up, and each that is has a useful part back within d.
 func (e evidence) refilling(d time.Duration) bool {
 	return e.binding != nil && e.binding.Remaining == 0 &&

@@ -30,6 +30,8 @@ type hysteresis struct {
 	failed *assessment
 	// exhaustedUntil keeps it from counting as refilled on the first unit that comes back.
 	exhaustedUntil time.Time
+	// emptySince is when it last ran out of room, and spentUntil the end of a long wait for more.
+	emptySince, spentUntil time.Time
 }
 
 // step moves to the next phase.

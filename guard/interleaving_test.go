@@ -191,6 +191,7 @@ func explore(t *testing.T, start *cluster) (states int, empty bool, ends []strin
 // set, so that exploring starts from a running pool. A script that begins with + is a standby's.
 func newCluster(scripts string, settled bool) *cluster {
 	policy := DefaultPolicy()
+	policy.WhenExhausted = Warn // tells a last resort from an instance with room
 	policy.Hold, policy.Tiers[TierPremium] = 0, Tier{Standby: true}
 	c := &cluster{policy: &policy}
 	for _, script := range strings.Fields(scripts) {

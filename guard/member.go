@@ -116,7 +116,7 @@ func (m *member) reconsider(r Reading, own bool) {
 	is := m.assessment
 	p.wake = earliest(earliest(p.wake, is.wake), m.weightDue(m.published))
 	p.dirty = p.dirty || rank != m.rank || tier != m.tierName() || was.verdict() != is.verdict() ||
-		was.exhausted != is.exhausted || was.othersFull != is.othersFull ||
+		was.exhausted != is.exhausted || was.spent != is.spent || was.othersFull != is.othersFull ||
 		p.failover != nil && m.failing() && (m.serving || p.failover.misses(m))
 }
 

@@ -37,9 +37,11 @@ type Policy struct {
 	// ClientLag is how long clients keep an answer.
 	ClientLag time.Duration
 	// MaxCooldown bounds how long an exhausted instance rests unprobed.
-	MaxCooldown   time.Duration
-	MinAvailable  MinAvailable
-	OnUnknown     Routing
+	MaxCooldown  time.Duration
+	MinAvailable MinAvailable
+	OnUnknown    Routing
+	// WhenExhausted routes a short instance that is needed. If it is empty, the
+	// instance is advertised while it can still serve, and gets Warn once it is spent.
 	WhenExhausted Routing
 	// AcceptRiskPriority, if set, keeps short instances of at least this priority serving.
 	AcceptRiskPriority *int
@@ -72,8 +74,7 @@ func DefaultPolicy() Policy {
 		Hold:             defaultHold,
 		MaxCooldown:      10 * time.Minute,
 		MinAvailable:     MinAvailable{Pct: 33},
-		OnUnknown:        Warn,
-		WhenExhausted:    Warn,
+		OnUnknown:        Advertise,
 		Tiers:            map[string]Tier{TierFree: {Cost: 0}, TierStandard: {Cost: 1}, TierPremium: {Cost: 2}},
 		Interval:         2 * time.Second,
 		MaxQuotaPct:      5,
@@ -98,7 +99,7 @@ func (p Policy) Validate() error {
 	check(p.MaxCooldown > 0, "max_cooldown", "must be positive")
 	check(p.Interval > 0, "interval", "must be positive")
 	check(p.OnUnknown.Valid(), "on_unknown", routing)
-	check(p.WhenExhausted.Valid(), "when_exhausted", routing)
+	check(p.WhenExhausted == "" || p.WhenExhausted.Valid(), "when_exhausted", routing)
 	check(p.AcceptRiskPriority == nil || isPct(float64(*p.AcceptRiskPriority)), "accept_risk_priority", pct)
 	for name, t := range p.Tiers {
 		check(isPct(valueOr(t.MinHeadroomPct, 0)), fmt.Sprintf("min_headroom_pct of tier %q", name), pct)
@@ -149,4 +150,19 @@ func (m MinAvailable) Of(livePrimaries int) int {
 		return m.Count
 	}
 	return max(1, int(math.Ceil(m.Pct*float64(livePrimaries)/100)))
+}
+
+// serving is a number of instances, and their size: what they count for by their registered weights.
+// An instance of the pool's mean weight has the size 1.
+type serving struct {
+	instances int
+	size      float64
+}
+
+// metBy reports whether so many are enough for a pool.
+func (m MinAvailable) metBy(s serving, livePrimaries int) bool {
+	if m.Count > 0 {
+		return s.instances >= m.Count && math.Round(s.size) >= float64(m.Count)
+	}
+	return s.size > 0 && s.size >= m.Pct*float64(livePrimaries)/100
 }

@@ -60,6 +60,8 @@ type Pool struct {
 	wake  time.Time
 	// These are as of the last decision.
 	primaries, soundServing int
+	// meanWeight is that of the primaries, as they are registered.
+	meanWeight float64
 	// largestWithRoom is the highest limit of an owned primary that is not exhausted.
 	largestWithRoom float64
 	failover        *failoverLoad

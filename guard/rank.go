@@ -47,7 +47,7 @@ func (r Rank) primary() bool { return r == RankPrimary || r == RankShort || r ==
 func (p *Pool) ranked(now time.Time) []*member {
 	p.shareOut(now)
 	p.failover, p.largestWithRoom = nil, 0
-	primaries := 0
+	primaries, weights := 0, 0.0
 	var standbys []*member
 	counted := map[Key]bool{}
 	for _, m := range p.members {
@@ -64,8 +64,10 @@ func (p *Pool) ranked(now time.Time) []*member {
 		}
 		if m.rank.primary() && (!m.Owned || !m.standby()) && m.firstCopy(counted) {
 			primaries++
+			weights += m.Weight
 		}
 	}
+	p.meanWeight = weights / float64(max(primaries, 1))
 	if p.primaries = primaries; len(standbys) > 0 {
 		p.failover = p.failoverLoad(standbys[0].Policy.MinAvailable)
 	}

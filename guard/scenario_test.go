@@ -22,7 +22,7 @@ import (
 // a new pool, with the default policy but for a 1 s interval and no budget:
 //
 //	policy KEY=VALUE…                  tier NAME [standby] [cost=N] [min=N]
-//	add ID… [tier= priority= quota= copy=]
+//	add ID… [tier= priority= quota= copy= weight=]
 //	down ID, up ID, remove ID, orphan ID (another daemon's, which is dead), restart, wait DURATION
 //	move ID (to another address)       reload KEY=VALUE… (as for policy)
 //	read ID… REMAINING/LIMIT[,unit=,reset=,window=]… [tier=]
@@ -123,7 +123,8 @@ func (s *scenario) do(verb string, words []string) error {
 		for _, id := range args {
 			s.view = append(s.view, guard.Instance{
 				Key: guard.Key{ID: id}, Live: true, Owned: true, Policy: &s.policy,
-				CopyOf: guard.Key{ID: pairs["copy"]}, Tier: pairs["tier"], SharedQuota: pairs["quota"], Priority: int(number(cmp.Or(pairs["priority"], "0"))),
+				CopyOf: guard.Key{ID: pairs["copy"]}, Weight: number(cmp.Or(pairs["weight"], "1")),
+				Tier: pairs["tier"], SharedQuota: pairs["quota"], Priority: int(number(cmp.Or(pairs["priority"], "0"))),
 			})
 		}
 		s.pool.Sync(s.view, s.now)
@@ -144,7 +145,7 @@ func (s *scenario) do(verb string, words []string) error {
 		}
 		s.pool.Sync(s.view, s.now)
 	case "unprobed":
-		s.policy.NoProbe, s.policy.Interval, s.policy.OnUnknown = true, 5*time.Second, guard.Advertise
+		s.policy.NoProbe, s.policy.Interval = true, 5*time.Second
 	case "quota":
 		s.policy.Quotas = append(s.policy.Quotas, guard.DeclaredQuota{
 			Name: args[0], Unit: cmp.Or(pairs["unit"], args[0]), Limit: number(cmp.Or(pairs["limit"], "0")), Budget: slices.Contains(args, "budget"),

@@ -153,7 +153,7 @@ func (s simulation) run(by setup) outcome {
 		policy.ClientLag = 0
 	}
 	if s.feed != 0 {
-		policy.NoProbe, policy.Interval, policy.OnUnknown = true, 5*time.Second, guard.Advertise
+		policy.NoProbe, policy.Interval = true, 5*time.Second
 	}
 	policy.Weights = s.follows == liveWeights || s.follows == publishedWeights
 	var o outcome

@@ -45,7 +45,7 @@ func newScene(t *testing.T, start func(*testing.T) registry) scene {
 		}
 		s.register(id, server.Addr())
 	}
-	s.config += fmt.Sprintf("service \"api\" {\nprobe \"headers\" {\npath = %q\ntimeout = \"10s\"\nmax_quota_pct = 100\n}\n}\n", limited.QuotaPath)
+	s.config += fmt.Sprintf("service \"api\" {\non_unknown = \"warn\"\nprobe \"headers\" {\npath = %q\ntimeout = \"10s\"\nmax_quota_pct = 100\n}\n}\n", limited.QuotaPath)
 	must(os.WriteFile(s.configFile, []byte(s.config), 0o600))
 	return s
 }

@@ -27,14 +27,8 @@ func TestEachVerdictReachesDNS(t *testing.T) {
 		s.start()
 		testbed.Eventually(s, "a is verified", s.verified(a))
 		testbed.Eventually(s, "b is verified", s.verified(b))
-		testbed.Eventually(s, "no figures is a warning", s.says(silent, api.HealthWarning, guard.LivenessOnly, "WARN: Discovery only checked liveness for silent."))
-		testbed.Eventually(s, "?passing leaves out only the warning", func() error {
-			passing, _, err := s.consul.Client.Health().Service("api", "", true, nil)
-			if len(passing) != 2 {
-				return fmt.Errorf("it has %d instances: %w", len(passing), err)
-			}
-			return nil
-		})
+		testbed.Eventually(s, "one with no figures passes", s.says(silent, api.HealthPassing, guard.LivenessOnly, "WARN: Discovery only checked liveness for silent."))
+		testbed.Eventually(s, "?passing has all three", s.consul.Passes("api", a.addr(), b.addr(), silent.addr()))
 
 		a.SetHeadroom(2)
 		testbed.Eventually(s, "a leaves at 2%", s.says(a, api.HealthCritical, guard.InsufficientHeadroom, "THROTTLE: 2.0% headroom"))

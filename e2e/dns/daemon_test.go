@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/hashicorp/consul/api"
 	"github.com/miekg/dns"
 
 	"github.com/capsync/capsync/internal/testbed"
@@ -62,6 +63,65 @@ func TestWeightsReachTheOwnersFrontAndAnotherNodes(t *testing.T) {
 	}
 }
 
+func TestRegisteredWeightsAreOnlyEverLowered(t *testing.T) {
+	t.Parallel()
+	agent := consulbed.Start(t, consulbed.Options{})
+	var servers []*limited.Server
+	for i, weight := range []int{100, 100, 1} {
+		servers = append(servers, limited.Start(t, limited.Config{Limit: 30_000, Host: fmt.Sprint("127.0.1.", i+1)}))
+		check(t, agent.Register(consulbed.Service{Name: "api", ID: fmt.Sprint(i), Addr: servers[i].Addr(), Weight: weight}))
+	}
+	f := startFront(t, agent, "", weighing("api"))
+	port := func(i int) uint16 { return uint16(servers[i].Port) }
+	const hundredth = 3 * 256
+	testbed.Eventually(t, "the canary has its share", srvWeights(f.dns, "api.service.consul", map[uint16]uint16{port(0): full, port(1): full, port(2): hundredth}))
+	testbed.Eventually(t, "A is drawn by them", comesFirst(f.dns, "api.service.consul", dns.TypeA, servers[2].Host, 0.005))
+
+	// Its own check gives the canary its Weights.Warning.
+	drained := consulbed.Service{Name: "api", ID: "2", Addr: servers[2].Addr()}.Registration()
+	drained.Weights.Warning, drained.Check.Status = 0, api.HealthWarning
+	check(t, agent.Client.Agent().ServiceRegister(drained))
+	check(t, agent.Client.Agent().UpdateTTL(drained.Check.CheckID, "", api.HealthWarning))
+	testbed.Eventually(t, "a 0 stays 0", srvWeights(f.dns, "api.service.consul", map[uint16]uint16{port(0): full, port(1): full, port(2): 0}))
+
+	servers[0].SetHeadroom(30)
+	testbed.Eventually(t, "one that is ahead of pace is lowered", func() error {
+		weights, err := (&consulbed.Agent{DNSAddr: f.dns}).SRVWeights("api")
+		if own := weights[servers[0].Port]; err == nil && (own == 0 || own > full/2 || weights[servers[1].Port] != full) {
+			err = fmt.Errorf("the weights are %v", weights)
+		}
+		return err
+	})
+}
+
+func TestASkyDNSCanaryKeepsItsWeight(t *testing.T) {
+	t.Parallel()
+	etcd, addr := etcdbed.Start(t, etcdbed.Options{}), freeAddr()
+	canary, other := pair(t)
+	etcd.Put(t, "/skydns/test/api/canary", fmt.Sprintf(`{"host":%q,"port":%d,"weight":20}`, canary.Host, canary.Port))
+	etcd.Put(t, "/skydns/test/api/other", fmt.Sprintf(`{"host":%q,"port":%d}`, other.Host, other.Port))
+	capsyncbed.StartReady(t, onSkyDNS(etcd, "", addr, etcd.StartCoreDNS(t, "/live").Addr, "test")+weighing("api.test"))
+	testbed.Eventually(t, "it has a fifth of CoreDNS's default", srvWeights(addr, "api.test", map[uint16]uint16{uint16(canary.Port): fifth, uint16(other.Port): full}))
+}
+
+// onSkyDNS is the config of a front for a domain, whose keys are in a folder of /skydns/.
+func onSkyDNS(etcd *etcdbed.Cluster, folder, listen, coreDNS, domain string) string {
+	return fmt.Sprintf(`
+etcd {
+  endpoints = [%q]
+  catalog "skydns" {
+    source    = "/skydns/%s"
+    advertise = "/live/%[2]s"
+  }
+}
+dns {
+  listen   = %q
+  upstream = [%q]
+  domains  = [%q]
+}
+`, etcd.Endpoints()[0], folder, listen, coreDNS, domain)
+}
+
 func TestCoreDNSOnTheEtcdMirror(t *testing.T) {
 	t.Parallel()
 	for source, service := range map[string]string{"": "api.example.test", "test/example/": "api"} {
@@ -76,20 +136,7 @@ func TestCoreDNSOnTheEtcdMirror(t *testing.T) {
 			// One daemon owns the service, and the other has its weights from the records.
 			addrs := []string{freeAddr(), freeAddr()}
 			for _, addr := range addrs {
-				capsyncbed.StartReady(t, fmt.Sprintf(`
-etcd {
-  endpoints = [%q]
-  catalog "skydns" {
-    source    = "/skydns/%s"
-    advertise = "/live/%[2]s"
-  }
-}
-dns {
-  listen   = %q
-  upstream = [%q]
-  domains  = ["example.test"]
-}
-%s`, etcd.Endpoints()[0], source, addr, coreDNS.Addr, weighing(service)))
+				capsyncbed.StartReady(t, onSkyDNS(etcd, source, addr, coreDNS.Addr, "example.test")+weighing(service))
 			}
 			for _, addr := range addrs {
 				favours(t, addr, "Api.Example.Test", large)

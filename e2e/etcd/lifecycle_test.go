@@ -25,7 +25,7 @@ func TestAnInstanceThatReportsNothingIsLivenessOnly(t *testing.T) {
 	s.register("c")
 	capsyncbed.StartReady(s, s.config())
 	s.awaitVerdict("a", guard.CapacityVerified, guard.Advertise)
-	if r := s.awaitVerdict("c", guard.LivenessOnly, guard.Warn); !strings.HasPrefix(r.Directive, "WARN: Discovery only checked liveness for c.") {
+	if r := s.awaitVerdict("c", guard.LivenessOnly, guard.Advertise); !strings.HasPrefix(r.Directive, "WARN: Discovery only checked liveness for c.") {
 		t.Errorf("the directive is %q", r.Directive)
 	}
 	s.must(s.mirrors("a", "b", "c")())

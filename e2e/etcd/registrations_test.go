@@ -39,8 +39,8 @@ func TestOneProcessUnderTwentyKeysIsOneInstance(t *testing.T) {
 	for _, id := range []string{"b", "c"} {
 		s.servers[id].SetHeadroom(5)
 	}
-	s.awaitVerdict("b", guard.InsufficientHeadroom, guard.Warn)
-	s.awaitVerdict("c", guard.InsufficientHeadroom, guard.Warn)
+	s.awaitVerdict("b", guard.InsufficientHeadroom, guard.Advertise)
+	s.awaitVerdict("c", guard.InsufficientHeadroom, guard.Advertise)
 
 	if got, once := copied.Counts().Probes, s.servers["c"].Counts().Probes; got > once+2 {
 		s.Errorf("the process got %d probes, and one with a single key %d", got, once)

@@ -103,7 +103,9 @@ func everyDialect() http.Header {
 	}
 	for _, family := range []string{
 		"RateLimit-%s", "X-RateLimit-%s", "X-Rate-Limit-%s", "x-ratelimit-%s-requests", "x-ratelimit-%s-tokens",
-		"anthropic-ratelimit-requests-%s", "anthropic-ratelimit-input-tokens-%s", "anthropic-ratelimit-output-tokens-%s",
+		"X-RateLimit-%s-Second", "X-RateLimit-%s-Minute", "X-RateLimit-%s-Hour", "X-RateLimit-%s-Day",
+		"x-ratelimit-%s-requests-minute", "x-ratelimit-%s-requests-day", "x-ratelimit-%s-tokens-minute", "x-ratelimit-%s-tokens-day",
+		"anthropic-ratelimit-tokens-%s", "anthropic-ratelimit-requests-%s", "anthropic-ratelimit-input-tokens-%s", "anthropic-ratelimit-output-tokens-%s",
 	} {
 		for role, value := range map[string]string{"limit": "2000000", "remaining": fmt.Sprint(len(family)), "reset": "2026-01-01T00:00:20Z"} {
 			header.Set(fmt.Sprintf(family, role), value)

@@ -41,7 +41,7 @@ func promtool(t *testing.T, command, content string) {
 func TestTheDashboardAsksOnlyForWhatADaemonExports(t *testing.T) {
 	t.Parallel()
 	only := limited.Start(t, limited.Config{})
-	only.SetHeadroom(5)
+	only.SetHeadroom(0) // so that its routing changes
 	d := capsyncbed.StartReady(t, "per_instance_metrics = false\n"+dataDirKey(t.TempDir())+
 		fmt.Sprintf("service \"llm\" {\nreports = true\nendpoint \"a\" { url = %q }\nprobe \"headers\" { timeout = \"10s\" }\n}", only.URL("/work")))
 	awaitReason(t, d, "a", guard.ReasonLastResort)

@@ -38,13 +38,13 @@ service "gpt" {
 
 func TestEvidenceDefaults(t *testing.T) {
 	for lines, want := range map[string]string{
-		"":                "probed true, reports false, warn",
-		"reports = true":  "probed true, reports true, warn",
+		"":                "probed true, reports false, advertise",
+		"reports = true":  "probed true, reports true, advertise",
 		`probe "None" {}`: "probed false, reports true, advertise",
 		anEndpoint:        "probed false, reports true, advertise",
 		anEndpoint + "\nreports = null\non_unknown = null":      "probed false, reports true, advertise",
 		anEndpoint + "\nreports = false\non_unknown = \"warn\"": "probed false, reports false, warn",
-		anEndpoint + "\nprobe \"headers\" {}":                   "probed true, reports false, warn",
+		anEndpoint + "\nprobe \"headers\" {}":                   "probed true, reports false, advertise",
 	} {
 		s := load(t, inService(lines)).Services[0]
 		wantEqual(t, lines, fmt.Sprintf("probed %v, reports %v, %s", s.Probed, s.Reports, s.Policy.OnUnknown), want)

@@ -120,10 +120,9 @@ type serviceParts struct {
 func (d *decoder) readService(block *hcl.Block, s *Service, shared *hcl.Block) draft {
 	p := &s.Policy
 	var reports *bool
-	var onUnknown *guard.Routing
 	var own, inherited serviceParts
 	probing := probeBlocks{decoder: d, service: s, spots: map[spotKey]spot{}}
-	k, at := policyKeys(s, &reports, &onUnknown), places{}
+	k, at := policyKeys(s, &reports), places{}
 	if shared != nil {
 		at, _ = d.body(shared.Body, k, d.serviceBlocks(s, &inherited, func(b *hcl.Block) { inherited.probe = b }))
 	}
@@ -140,11 +139,8 @@ func (d *decoder) readService(block *hcl.Block, s *Service, shared *hcl.Block) d
 	s.Probed = s.Probed && (own.probe != nil || takesProbe)
 	s.Reports = *cmp.Or(reports, new(!s.Probed))
 	if !s.Probed {
-		// Otherwise clients that take only passing instances would never send the request that verifies one.
-		p.OnUnknown = guard.Advertise
 		p.NoProbe, p.Interval = true, unprobedInterval
 	}
-	p.OnUnknown = *cmp.Or(onUnknown, &p.OnUnknown)
 	p.HoldAfterReset, p.OwnEvidence = at.has("hold"), s.Probe.Kind == probe.KindReceipt
 	s.Quotas = d.quotas(block, own.quotas, d.quotas(block, inherited.quotas, nil, s.Probe), s.Probe)
 	for _, b := range own.instances {
@@ -155,8 +151,8 @@ func (d *decoder) readService(block *hcl.Block, s *Service, shared *hcl.Block) d
 	return draft{probing, block, at}
 }
 
-// policyKeys is the keys that a service and the defaults both take. Two have defaults that depend on the probe.
-func policyKeys(s *Service, reports **bool, onUnknown **guard.Routing) keys {
+// policyKeys is the keys that a service and the defaults both take. The default of reports depends on the probe.
+func policyKeys(s *Service, reports **bool) keys {
 	p := &s.Policy
 	routing := oneOf(guard.Advertise, guard.Warn, guard.Withhold)
 	return keys{
@@ -169,7 +165,7 @@ func policyKeys(s *Service, reports **bool, onUnknown **guard.Routing) keys {
 		"client_lag":           into(&p.ClientLag, duration(0)),
 		"max_cooldown":         into(&p.MaxCooldown, duration(time.Millisecond)),
 		"min_available":        into(&p.MinAvailable, parsed(guard.ParseMinAvailable)),
-		"on_unknown":           into(onUnknown, optional(routing)),
+		"on_unknown":           into(&p.OnUnknown, routing),
 		"when_exhausted":       into(&p.WhenExhausted, routing),
 		"reserve_priority":     into(&s.ReservePriority, whole(0, 100)),
 		"accept_risk_priority": into(&p.AcceptRiskPriority, optional(whole(0, 100))),

@@ -13,7 +13,7 @@ import (
 	"github.com/miekg/dns"
 )
 
-// An SRV weight is from 1 to srvSteps times srvStep. HAProxy divides it by 256, and so loses nothing.
+// An SRV weight is from 1 to srvSteps times srvStep, unless it is registered as 0. HAProxy divides it by 256, and so loses nothing.
 const srvStep, srvSteps = 256, 255
 
 // lot is one answer in a draw.
@@ -43,8 +43,8 @@ func draw(reply *dns.Msg, weights *table, tag string) []lot {
 			if extras == nil {
 				extras = byOwner(reply.Extra)
 			}
-			own := srvWeight(rr, extras, weights)
-			l.priority, l.weight, known = rr.Priority, cmp.Or(own, weights.median), own > 0
+			l.priority = rr.Priority
+			l.weight, known = srvWeight(rr, extras, weights)
 		default:
 			return nil
 		}
@@ -72,8 +72,8 @@ func byOwner(records []dns.RR) map[string][]dns.RR {
 	return owners
 }
 
-// srvWeight finds the instance by the target's additional records, or by the target itself. It is 0 if there is none.
-func srvWeight(srv *dns.SRV, extras map[string][]dns.RR, weights *table) float64 {
+// srvWeight finds the instance by the target's additional records, or by the target itself.
+func srvWeight(srv *dns.SRV, extras map[string][]dns.RR, weights *table) (weight float64, known bool) {
 	target := strings.ToLower(srv.Target)
 	for _, rr := range extras[target] {
 		var h host
@@ -87,8 +87,8 @@ func srvWeight(srv *dns.SRV, extras map[string][]dns.RR, weights *table) float64
 		default:
 			continue
 		}
-		if weight := weights.ofInstance(h, int(srv.Port)); weight > 0 {
-			return weight
+		if weight, known := weights.ofInstance(h, int(srv.Port)); known {
+			return weight, true
 		}
 	}
 	return weights.ofInstance(hostOf(target), int(srv.Port))
@@ -99,7 +99,7 @@ func fill(reply *dns.Msg, lots []lot, n int) *dns.Msg {
 	// Where some are cut off, the draw has favoured the heavy already, and a client would do so again.
 	// Dividing by the chance of being drawn keeps each instance's share over many answers.
 	share := func(l lot) float64 {
-		if n == len(lots) || lots[n].priority != l.priority {
+		if n == len(lots) || lots[n].priority != l.priority || lots[n].weight == 0 {
 			return l.weight
 		}
 		return l.weight / -math.Expm1(-l.weight*lots[n].key)
@@ -111,7 +111,10 @@ func fill(reply *dns.Msg, lots []lot, n int) *dns.Msg {
 	reply.Answer, reply.Compress = reply.Answer[:0], true
 	for _, l := range lots[:n] {
 		if srv, ok := l.rr.(*dns.SRV); ok {
-			srv.Weight = srvStep * uint16(max(1, math.Round(srvSteps*share(l)/most)))
+			srv.Weight = 0
+			if l.weight > 0 {
+				srv.Weight = srvStep * uint16(max(1, math.Round(srvSteps*share(l)/most)))
+			}
 		}
 		reply.Answer = append(reply.Answer, l.rr)
 	}

@@ -27,11 +27,11 @@ func hostOf(text string) host {
 }
 
 type member struct {
-	port int
-	tags []string
-	// weight is 0 if it has none.
-	weight  float64
-	serving bool
+	port   int
+	tags   []string
+	weight float64
+	// known is false if it has no weight of its own.
+	known, serving bool
 }
 
 // table is a pool's weights, by what a DNS record tells of an instance. It never changes.
@@ -41,9 +41,11 @@ type table struct {
 }
 
 // newTable takes each weight from the live record, or else from the registry's if that is fresh. It is nil if there is none.
+// Where the registered weights differ, those count, and a record only lowers its instance's by as much as it is ahead of pace.
 func newTable(instances []adapters.Instance, fresh bool, live map[guard.Key]*guard.Record) *table {
 	t := &table{members: make(map[host][]member, len(instances))}
 	var serving, all []float64
+	registered := slices.ContainsFunc(instances, func(in adapters.Instance) bool { return in.Weight != instances[0].Weight })
 	for _, in := range instances {
 		record := live[in.Key]
 		if record == nil && fresh && !in.Orphaned {
@@ -51,8 +53,14 @@ func newTable(instances []adapters.Instance, fresh bool, live map[guard.Key]*gua
 		}
 		inForce := cmp.Or(live[in.Key], in.Record)
 		m := member{port: in.Port, tags: in.Tags, serving: in.Live && (inForce == nil || inForce.Routing != guard.Withhold)}
+		if registered {
+			m.weight, m.known = in.Weight, true
+		}
 		if record != nil && record.Weight > 0 {
-			m.weight = min(max(record.Weight, minWeight), maxWeight)
+			m.weight, m.known = min(max(record.Weight, minWeight), maxWeight), true
+			if registered {
+				m.weight = in.Weight * m.weight / max(min(record.FullWeight, maxWeight), m.weight)
+			}
 			if all = append(all, m.weight); m.serving {
 				serving = append(serving, m.weight)
 			}
@@ -76,24 +84,32 @@ func newTable(instances []adapters.Instance, fresh bool, live map[guard.Key]*gua
 func (t *table) ofAddress(h host, tag string) (weight float64, known bool) {
 	// The upstream is the authority: if it gives an address where none seems to serve, one has just come back.
 	for _, serving := range []bool{true, false} {
+		found := false
 		for _, m := range t.members[h] {
 			if m.serving == serving && (tag == "" || slices.ContainsFunc(m.tags, func(has string) bool { return strings.EqualFold(has, tag) })) {
-				weight, known = weight+cmp.Or(m.weight, t.median), known || m.weight > 0
+				weight, known, found = weight+t.weightOf(m), known || m.known, true
 			}
 		}
-		if weight > 0 {
+		if found {
 			return weight, known
 		}
 	}
 	return t.median, false
 }
 
-// ofInstance is the weight of the instance at a host and a port, 0 if there is none.
-func (t *table) ofInstance(h host, port int) float64 {
+// ofInstance is the weight of the instance at a host and a port.
+func (t *table) ofInstance(h host, port int) (weight float64, known bool) {
 	for _, m := range t.members[h] {
-		if m.port == port && m.weight > 0 {
-			return m.weight
+		if m.port == port && m.known {
+			return m.weight, true
 		}
 	}
-	return 0
+	return t.median, false
+}
+
+func (t *table) weightOf(m member) float64 {
+	if m.known {
+		return m.weight
+	}
+	return t.median
 }

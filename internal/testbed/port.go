@@ -54,3 +54,6 @@ func isFree(port int) bool {
 
 // Addr is the loopback address of a port.
 func Addr(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
+
+// FreeAddr is a loopback address on which nothing listens, for TCP or UDP.
+func FreeAddr() string { return Addr(Must(FreePorts(1))[0]) }

@@ -50,3 +50,11 @@ func Must[T any](v T, err error) T {
 	}
 	return v
 }
+
+// Check ends the test on an error.
+func Check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}

@@ -147,6 +147,18 @@ func (d *Daemon) Instance(id string) (client.Instance, error) {
 	return client.Instance{}, fmt.Errorf("the status has no instance %q", id)
 }
 
+// Await waits until an instance's live record is as a test wants it, and gives that record.
+func (d *Daemon) Await(t testing.TB, id, what string, ok func(client.Instance) bool) (in client.Instance) {
+	t.Helper()
+	testbed.Eventually(t, id+" "+what, func() (err error) {
+		if in, err = d.Instance(id); err == nil && !ok(in) {
+			err = fmt.Errorf("it is %s", testbed.Must(json.Marshal(in)))
+		}
+		return err
+	})
+	return in
+}
+
 // Client is a new client of the daemon's API.
 func (d *Daemon) Client() *client.Client {
 	return testbed.Must(client.New(client.Config{Address: d.Addr}))

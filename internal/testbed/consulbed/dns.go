@@ -55,6 +55,21 @@ func (a *Agent) LookupSRV(service string) ([]string, error) {
 	return addrs, nil
 }
 
+// SRVWeights gives the weights of <service>.service.consul, by port.
+func (a *Agent) SRVWeights(service string) (map[int]int, error) {
+	reply, err := a.ask(service, dns.TypeSRV)
+	if err != nil {
+		return nil, err
+	}
+	weights := map[int]int{}
+	for _, rr := range reply.Answer {
+		if record, ok := rr.(*dns.SRV); ok {
+			weights[int(record.Port)] = int(record.Weight)
+		}
+	}
+	return weights, nil
+}
+
 // Serves is a check for testbed.Eventually: nil when the SRV answer is exactly these addresses.
 func (a *Agent) Serves(service string, addrs ...string) func() error {
 	want := slices.Sorted(slices.Values(addrs))

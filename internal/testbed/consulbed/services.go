@@ -23,6 +23,8 @@ type Service struct {
 	Addr string
 	Tags []string
 	Meta map[string]string
+	// Weight is its Weights.Passing. Like its Weights.Warning, that is 1 by default.
+	Weight int
 	// Node is the agentless node of an external service: "external" by default.
 	Node string
 }
@@ -41,7 +43,7 @@ func (s Service) entry() api.AgentService {
 	port, _ := strconv.Atoi(portText)
 	return api.AgentService{
 		Service: s.Name, ID: cmp.Or(s.ID, s.Name), Address: host, Port: port, Tags: s.Tags, Meta: s.Meta,
-		Weights: api.AgentWeights{Passing: 1, Warning: 1},
+		Weights: api.AgentWeights{Passing: cmp.Or(s.Weight, 1), Warning: 1},
 	}
 }
 
@@ -49,7 +51,7 @@ func (s Service) entry() api.AgentService {
 func (s Service) Registration() *api.AgentServiceRegistration {
 	e := s.entry()
 	return &api.AgentServiceRegistration{
-		Name: e.Service, ID: e.ID, Address: e.Address, Port: e.Port, Tags: e.Tags, Meta: e.Meta,
+		Name: e.Service, ID: e.ID, Address: e.Address, Port: e.Port, Tags: e.Tags, Meta: e.Meta, Weights: &e.Weights,
 		Check: &api.AgentServiceCheck{CheckID: OwnCheck(e.ID), TTL: "24h", Status: api.HealthPassing},
 	}
 }
@@ -149,6 +151,21 @@ func (a *Agent) Checks(service string) (map[string]*api.HealthCheck, error) {
 		}
 	}
 	return checks, err
+}
+
+// Passes is a check for testbed.Eventually: nil when a client that asks for passing instances gets exactly these addresses.
+func (a *Agent) Passes(service string, addrs ...string) func() error {
+	return func() error {
+		entries, _, err := a.Client.Health().Service(service, "", true, nil)
+		var got []string
+		for _, e := range entries {
+			got = append(got, net.JoinHostPort(e.Service.Address, strconv.Itoa(e.Service.Port)))
+		}
+		if slices.Sort(got); err == nil && !slices.Equal(got, slices.Sorted(slices.Values(addrs))) {
+			err = fmt.Errorf("%v pass for %s, want %v", got, service, addrs)
+		}
+		return err
+	}
 }
 
 // CatalogIndex rises with each write of a node, a service or a check.

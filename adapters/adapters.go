@@ -109,7 +109,7 @@ type Instance struct {
 	// Record is what clients of the registry can see now, nil if there is none.
 	// Its Routing is the one in force, should the two differ.
 	Record *guard.Record
-	// Orphaned is true when the daemon that wrote Record is known to be dead or hung.
+	// Orphaned is true when the daemon that guarded it is known to be dead or hung. Record may be gone by then.
 	Orphaned bool
 }
 

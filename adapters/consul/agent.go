@@ -30,7 +30,15 @@ type agent struct {
 	// guarding is true if some service of the node is to be guarded, and claimed says that it has been set.
 	guarding atomic.Bool
 	claimed  signal
+	// seatOn is the node whose lock the daemon holds, and seated says that there is one. refuse ends Run.
+	seatOn    identity
+	leaveSeat func()
+	seated    signal
+	refuse    context.CancelCauseFunc
 }
+
+// identity is how an agent names its node.
+type identity struct{ NodeID, NodeName, Datacenter string }
 
 type localNode struct {
 	name string
@@ -38,7 +46,9 @@ type localNode struct {
 	services map[string]*api.AgentService
 }
 
-func newAgent(cfg Config, c *client) *agent { return &agent{cfg: cfg, client: c, claimed: newSignal()} }
+func newAgent(cfg Config, c *client) *agent {
+	return &agent{cfg: cfg, client: c, claimed: newSignal(), seated: newSignal(), leaveSeat: func() {}}
+}
 
 // guardable is false for the services that Consul and capsync register for themselves.
 func guardable(id string) bool { return id != serverID && id != heartbeatService }
@@ -66,11 +76,15 @@ func (a *agent) loops(v *view) []loop {
 func (a *agent) watchNode(ctx context.Context, v *view) {
 	var name string
 	a.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
-		var err error
 		if q.WaitIndex == 0 { // at the start and after a fault: the agent may be a new one
-			if name, err = a.nodeName(q.Context()); err != nil {
+			self, err := a.identify(q.Context())
+			if err == nil {
+				err = a.takeSeat(q.Context(), self)
+			}
+			if err != nil {
 				return nil, err
 			}
+			name = self.NodeName
 		}
 		// Not Catalog.Node: old agents filter that by ids, where ACL rules have names.
 		entry, meta, err := a.client.Catalog().NodeServiceList(name, q)
@@ -94,24 +108,22 @@ func (a *agent) watchNode(ctx context.Context, v *view) {
 	}, v.board.failing("node", func(err error) error { return err }))
 }
 
-func (a *agent) nodeName(ctx context.Context) (string, error) {
-	var self struct {
-		Config struct{ NodeName, Datacenter string }
-	}
+func (a *agent) identify(ctx context.Context) (identity, error) {
+	var self struct{ Config identity }
 	err := a.client.call(ctx, func(q *api.QueryOptions) error {
 		_, err := a.client.Raw().Query("/v1/agent/self", &self, q)
 		return err
 	})
 	switch {
 	case err != nil:
-		return "", a.client.explain("ask the agent for its node's name", mayRead("agent", ""), err)
+		return identity{}, a.client.explain("ask the agent for its node's name", mayRead("agent", ""), err)
 	case self.Config.NodeName == "":
-		return "", errors.New(a.client.endpoint.String() + " answers, but not as a Consul agent does")
+		return identity{}, errors.New(a.client.endpoint.String() + " answers, but not as a Consul agent does")
 	case a.cfg.Datacenter != "" && a.cfg.Datacenter != self.Config.Datacenter:
-		return "", fmt.Errorf("datacenter is %q, but the agent is in %q: agent mode guards the agent's own services, so remove the setting",
+		return identity{}, fmt.Errorf("datacenter is %q, but the agent is in %q: agent mode guards the agent's own services, so remove the setting",
 			a.cfg.Datacenter, self.Config.Datacenter)
 	}
-	return self.Config.NodeName, nil
+	return self.Config, nil
 }
 
 // claim keeps the view on the names of the node's selected services.

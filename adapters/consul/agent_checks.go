@@ -41,6 +41,7 @@ type upkeep struct {
 func (a *agent) write(ctx context.Context, v *view) {
 	graced, cancel := withGrace(ctx)
 	defer cancel()
+	a.seated.wait(ctx)
 	var u upkeep
 	var backoff adapters.Backoff
 	for ctx.Err() == nil {
@@ -209,6 +210,8 @@ func (a *agent) cleanup(ctx context.Context) error {
 		return err // the heartbeat stays, to say that nothing keeps the remaining checks true
 	case services == 0:
 		return a.client.require(ctx, "list the agent's checks", mayRead("service", ""))
+	case a.cfg.KeepHeartbeat:
+		return nil
 	}
 	return a.client.explain("remove the heartbeat", mayWrite("service", heartbeatService), a.removeHeartbeat(ctx))
 }

@@ -49,6 +49,8 @@ type Config struct {
 	OnDaemonLoss guard.Routing
 	// DryRun writes nothing, joins nothing, and owns all that the mode could own.
 	DryRun bool
+	// KeepHeartbeat makes Cleanup leave a lost daemon's expired heartbeat, so that others go on not counting on its instances.
+	KeepHeartbeat bool
 }
 
 // TLS names the files that secure the connection. Setting any field makes

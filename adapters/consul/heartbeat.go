@@ -137,13 +137,15 @@ func (v *view) watchFleet(ctx context.Context) {
 	})
 }
 
-// orphaned reports whether the daemon that wrote another's record is known to be dead. The caller holds the lock.
+// orphaned reports whether the daemon of another's instance is known to be dead. The caller holds the lock.
 func (v *view) orphaned(s sighting) bool {
 	switch {
-	case s.Owned || s.Record == nil:
+	case s.Owned:
 		return false
 	case s.agentRun:
-		return v.deadNodes[s.Node]
+		return v.deadNodes[s.Node] // also once a cleanup has removed its record
+	case s.Record == nil:
+		return false
 	}
 	v.sawFleet.raise()
 	return v.fleetGone.Load()

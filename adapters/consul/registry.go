@@ -68,8 +68,10 @@ func (r *Registry) Select(selector adapters.Selector) {
 	}
 }
 
-// Run watches and writes until ctx ends.
+// Run watches and writes until ctx ends. It returns an error if another daemon of this machine guards the same agent.
 func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
+	ctx, refuse := context.WithCancelCause(ctx)
+	defer refuse(nil)
 	r.mu.Lock()
 	v := newView(r.client, o, r.selector, r.cfg.DryRun)
 	r.view = v
@@ -90,7 +92,10 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	if r.cfg.Mode == ModeCatalog {
 		loops = append(loops, newCatalog(v).loops()...)
 	} else {
-		loops = append(loops, newAgent(r.cfg, r.client).loops(v)...)
+		a := newAgent(r.cfg, r.client)
+		a.refuse = refuse
+		defer func() { a.leaveSeat() }()
+		loops = append(loops, a.loops(v)...)
 	}
 	var running sync.WaitGroup
 	for _, run := range loops {
@@ -101,6 +106,9 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.view = nil
+	if err := context.Cause(ctx); errors.Is(err, ErrNodeTaken) {
+		return err
+	}
 	return nil
 }
 
@@ -159,7 +167,7 @@ func (r *Registry) Release(ctx context.Context) error {
 }
 
 // Cleanup removes capsync's checks: the agent's in agent mode, and those on
-// agentless nodes in catalog mode. Only catalog mode has members.
+// agentless nodes in catalog mode.
 func (r *Registry) Cleanup(ctx context.Context, force bool) error {
 	switch {
 	case r.cfg.DryRun:
@@ -167,7 +175,11 @@ func (r *Registry) Cleanup(ctx context.Context, force bool) error {
 	case r.cfg.Mode == ModeCatalog:
 		return r.client.cleanCatalog(ctx, force)
 	}
-	return newAgent(r.cfg, r.client).cleanup(ctx)
+	a := newAgent(r.cfg, r.client)
+	if force {
+		return a.cleanup(ctx)
+	}
+	return a.locked(ctx, func() error { return a.cleanup(ctx) })
 }
 
 // Close frees the connections.

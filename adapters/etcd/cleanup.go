@@ -22,10 +22,25 @@ const (
 
 // Release implements adapters.Registry.
 func (r *Registry) Release(ctx context.Context) error {
-	if err := r.Cleanup(ctx, false); !errors.Is(err, adapters.ErrMembersRemain) {
-		return err
+	err := r.Cleanup(ctx, false)
+	if errors.Is(err, adapters.ErrMembersRemain) {
+		return nil
 	}
-	return nil
+	if err == nil && r.layout.freezes() && !r.conn.config.DryRun {
+		r.log.Warn("this was the last daemon: " + r.AfterCleanup())
+	}
+	return err
+}
+
+// AfterCleanup says what Cleanup leaves for the catalog's clients.
+func (r *Registry) AfterCleanup() string {
+	switch l := r.layout; {
+	case l.freezes():
+		return fmt.Sprintf("the mirror %s now equals its source, but stays frozen until a daemon runs: start one, or point clients at %s", l.Advertise, l.Source)
+	case l.Advertise != "":
+		return fmt.Sprintf("the leased mirror %s is removed, so its clients must fall back to %s", l.Advertise, l.Source)
+	}
+	return "the records are removed"
 }
 
 // Cleanup implements adapters.Registry: it removes the records, and makes the

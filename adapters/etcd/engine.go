@@ -97,7 +97,7 @@ func (e *engine) step(ctx context.Context) error {
 		return err
 	}
 	if len(e.awaited) == 0 && len(e.view.dirty) == 0 && len(e.deferred) == 0 {
-		e.status.succeed()
+		e.status.succeed(e.view.layout)
 	}
 	e.status.flush()
 	return nil

@@ -50,6 +50,9 @@ func newLayout(c Catalog) layout {
 	return layout{Catalog: c, id: id, roster: own + "/members/", locks: own + "/locks/", marks: own + "/marks/", aside: own + "/verdicts/"}
 }
 
+// freezes is true if the catalog has a mirror that outlasts the daemons.
+func (l layout) freezes() bool { return l.Advertise != "" && !l.LeasedMirror }
+
 // watched is every prefix that the catalog reads.
 func (l layout) watched() []string {
 	if l.Advertise == "" {

@@ -20,7 +20,13 @@ func (s *statusKeeper) fail(err error) {
 	s.flush()
 }
 
-func (s *statusKeeper) succeed() { s.set(true, "") }
+func (s *statusKeeper) succeed(l layout) {
+	var caution string
+	if len(s.Members) == 1 && l.freezes() {
+		caution = "this daemon alone keeps the mirror " + text.Clean(l.Advertise) + ", which freezes if it stops: run a second"
+	}
+	s.set(true, caution)
+}
 
 func (s *statusKeeper) set(ready bool, problem string) {
 	s.changed = s.changed || s.Ready != ready || s.Problem != problem

@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/adapters/consul"
+	"github.com/capsync/capsync/adapters/etcd"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/text"
 )
@@ -29,6 +31,7 @@ const (
 type cleanupOptions struct {
 	path                 string
 	force, ifLost, purge bool
+	behindDaemon         bool
 	wait, retry          time.Duration
 }
 
@@ -40,8 +43,10 @@ func newCleanupCommand() *cobra.Command {
 		Long: `Cleanup removes capsync's checks from Consul, and makes each etcd mirror equal its source.
 A daemon does this itself when it stops, so cleanup is for one that was killed.
 
-Where daemons share the work (catalog mode, etcd), it changes nothing while one of them remains.
-A killed daemon counts until its session or lease lapses, so cleanup waits for that.`,
+With no daemon, a mirror then stays frozen: point its clients at the source.
+
+It changes nothing while a daemon remains. In catalog mode and on etcd, a killed daemon counts
+until its session or lease lapses, so cleanup waits for that.`,
 		Example: `  capsync cleanup
   sudo capsync cleanup --config /etc/capsync/capsync.hcl --force`,
 		Args: cobra.NoArgs,
@@ -53,6 +58,8 @@ A killed daemon counts until its session or lease lapses, so cleanup waits for t
 	cmd.Flags().BoolVar(&o.ifLost, "if-lost", false, `for supervisors: do nothing where a daemon is running, or on_daemon_loss is "withhold"`)
 	cmd.Flags().BoolVar(&o.purge, "purge", false, "for removing capsync: also clear the overrides that no daemon is left to obey")
 	cmd.Flags().DurationVar(&o.retry, "retry", 0, "how long to keep trying while a registry fails")
+	cmd.Flags().BoolVar(&o.behindDaemon, "behind-daemon", false, "for run: first wait for the daemon to be lost")
+	_ = cmd.Flags().MarkHidden("behind-daemon") // fails only for an unknown flag
 	cmd.MarkFlagsMutuallyExclusive("force", "if-lost")
 	return cmd
 }
@@ -61,6 +68,12 @@ func (o cleanupOptions) run(cmd *cobra.Command) error {
 	cfg, err := loadSharedConfig(o.path)
 	if err != nil {
 		return err
+	}
+	if cfg.Consul != nil {
+		cfg.Consul.KeepHeartbeat = o.ifLost && !o.purge
+	}
+	if o.behindDaemon {
+		return o.runBehind(cmd.Context(), cfg, daemonLog(cfg, cmd.ErrOrStderr()))
 	}
 	out := cmd.OutOrStdout()
 	running := inUse(cfg.API.Listen)
@@ -100,7 +113,7 @@ func (o cleanupOptions) run(cmd *cobra.Command) error {
 		name := text.Clean(r.Name())
 		switch err := errs[i]; {
 		case err == nil:
-			fmt.Fprintf(out, "%s: routing is back to plain liveness\n", name)
+			fmt.Fprintf(out, "%s: %s\n", name, text.Clean(leftBehind(r)))
 			if o.purge {
 				purgeOverrides(cmd, r, readers[i])
 			}
@@ -116,6 +129,14 @@ func (o cleanupOptions) run(cmd *cobra.Command) error {
 	return errors.Join(errs...)
 }
 
+// leftBehind says what clients get from a registry that has been cleaned up.
+func leftBehind(r adapters.Registry) string {
+	if catalog, ok := r.(*etcd.Registry); ok {
+		return catalog.AfterCleanup()
+	}
+	return "routing is back to plain liveness"
+}
+
 // clean tries again for as long as a member that blocks it may be a dead one, or the registry may come back.
 func (o cleanupOptions) clean(ctx context.Context, r adapters.Registry) error {
 	waitUntil, retryUntil := time.Now().Add(o.wait), time.Now().Add(o.retry)
@@ -124,7 +145,7 @@ func (o cleanupOptions) clean(ctx context.Context, r adapters.Registry) error {
 		err := r.Cleanup(attempt, o.force)
 		cancel()
 		switch blocked := errors.Is(err, adapters.ErrMembersRemain); {
-		case blocked && time.Now().Before(waitUntil):
+		case blocked && time.Now().Before(waitUntil) && !errors.Is(err, consul.ErrNodeTaken):
 			time.Sleep(memberPoll)
 		case !blocked && err != nil && time.Now().Before(retryUntil):
 			time.Sleep(retryEvery)

@@ -27,7 +27,9 @@ It is stored in the registry, so every daemon obeys it until it expires or is cl
 endpoint is stored in the config's data_dir, unless the config has peers.
 
 ID is an instance's id, on every node that has it, or NODE/ID. The narrowest override wins, and
-clear removes only the one with the same SERVICE and ID. An override can empty a service.`,
+clear removes only the one with the same SERVICE and ID. An override can empty a service.
+
+Only a daemon acts on it, so the command waits for that, and fails if no instance shows the change.`,
 		Example: `  capsync override api api-2 withhold --for 30m
   capsync override api advertise --for 1h --config /etc/capsync/capsync.hcl
   capsync override api api-2 clear`,
@@ -37,7 +39,7 @@ clear removes only the one with the same SERVICE and ID. An override can empty a
 	}
 	addConfigFlag(cmd, &o.path)
 	cmd.Flags().DurationVar(&o.duration, "for", time.Hour, "how long the override lasts")
-	cmd.Flags().BoolVar(&o.force, "force", false, "store it even if no such service or instance is registered")
+	cmd.Flags().BoolVar(&o.force, "force", false, "store it even if no such service or instance is registered, and wait for no daemon")
 	return cmd
 }
 
@@ -81,7 +83,7 @@ func (o *overrideOptions) run(cmd *cobra.Command, args []string) error {
 	if _, ok := errors.AsType[override.NotRegisteredError](err); ok {
 		return fmt.Errorf("%w\nNothing was stored: --force stores it all the same", err)
 	}
-	if err != nil && o.path == "" {
+	if err != nil && o.path == "" && !errors.Is(err, override.ErrNoEffect) {
 		return fmt.Errorf("%w\nWithout --config, override talks to the local Consul agent", err)
 	}
 	return err

@@ -61,6 +61,10 @@ func (all registries) close() {
 // loadSharedConfig is loadConfig for a command that has no use for the service blocks.
 func loadSharedConfig(path string) (*config.Config, error) { return loadWith(config.LoadShared, path) }
 
+func daemonLog(cfg *config.Config, w io.Writer) hclog.Logger {
+	return hclog.New(&hclog.LoggerOptions{Level: cfg.LogLevel, JSONFormat: cfg.LogJSON, Output: w})
+}
+
 // commandLog is the log of a command that runs once: it shows only trouble.
 func commandLog(w io.Writer) hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Level: hclog.Warn, Output: w, DisableTime: true})

@@ -32,7 +32,9 @@ func newRunCommand() *cobra.Command {
 file it guards the services tagged "capsync" on the local Consul agent.
 
 SIGTERM or SIGINT stops it and hands routing back to plain liveness. SIGUSR2 stops it and keeps
-the verdicts, for a restart. SIGHUP reloads the config.`,
+the verdicts, for a restart. SIGHUP reloads the config.
+
+On Consul, outside systemd, a second process waits beside it, to clean up 15 s after a crash.`,
 		Example: `  capsync run
   capsync run --config /etc/capsync/capsync.hcl
   capsync run --config next.hcl --dry-run --listen 127.0.0.1:9595`,
@@ -69,7 +71,7 @@ func (o runOptions) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	log := hclog.New(&hclog.LoggerOptions{Level: cfg.LogLevel, JSONFormat: cfg.LogJSON, Output: cmd.ErrOrStderr()})
+	log := daemonLog(cfg, cmd.ErrOrStderr())
 	for _, warning := range cfg.Warnings {
 		log.Warn(warning)
 	}
@@ -135,7 +137,9 @@ func (o runOptions) serve(cmd *cobra.Command, cfg *config.Config, signals superv
 		Signals:    signals,
 		Log:        log,
 	}
+	dismiss := o.leaveCleanupBehind(cfg, log)
 	err = supervisor.Run(cmd.Context())
+	dismiss()
 	if o.dryRun && !errors.Is(err, supervise.ErrRefused) {
 		// Not on the log's stream, which may be JSON. A reader that Ctrl-C ended first is no failure.
 		_ = printSummary(cmd.OutOrStdout(), d.Summary())

@@ -71,6 +71,7 @@ func TestConsul(t *testing.T) {
 	})
 
 	run("max_addresses keeps the first draws, of addresses with weights alone", func(t *testing.T) {
+		agent := consulbed.Start(t, consulbed.Options{}) // an agent has one daemon
 		one := startFront(t, agent, "max_addresses = 1", "")
 		register(t, agent, "one", uneven(12)...)
 		register(t, agent, "two", instance{addr: "127.1.0.1:1"}, instance{addr: "127.1.0.2:1"})
@@ -144,7 +145,8 @@ func TestLargePoolIsCutToTheClientsSize(t *testing.T) {
 			// By name, it is not known to be on loopback: datagrams are small, and the whole set comes over TCP.
 			far := *agent
 			far.DNSAddr = strings.Replace(agent.DNSAddr, "127.0.0.1", "localhost", 1)
-			for _, f := range []front{startFront(t, agent, "", ""), startFront(t, &far, "", "")} {
+			for _, upstream := range []*consulbed.Agent{agent, &far} {
+				f := startFront(t, upstream, "", "")
 				testbed.Eventually(t, "the draw is from all", comesFirst(f.dns, "big.service.consul", dns.TypeA, "127.1.0.1", 0.5))
 				for _, kind := range []uint16{dns.TypeA, dns.TypeSRV} {
 					for _, c := range []client{plain, {"udp", 100}, {"udp", 1232}, edns, tcp} {
@@ -158,6 +160,7 @@ func TestLargePoolIsCutToTheClientsSize(t *testing.T) {
 						checkTargets(t, got)
 					}
 				}
+				f.Kill() // an agent has one daemon
 			}
 		})
 	}

@@ -83,7 +83,7 @@ func TestAnOverrideInEtcd(t *testing.T) {
 	wantRun(t, []string{"cleanup", "--config", d.Config}, 1, "--force")
 	d.Signal(syscall.SIGKILL)
 	d.Wait(testbed.Patience)
-	wantRun(t, []string{"cleanup", "--config", d.Config, "--force"}, 0, "plain liveness")
+	wantRun(t, []string{"cleanup", "--config", d.Config, "--force"}, 0, "equals its source")
 	testbed.Eventually(t, "the mirror equals the source", unguarded)
 }
 

@@ -55,7 +55,7 @@ func Parse(args []string, duration time.Duration) (guard.Override, error) {
 // Change is an override to store, or to clear if it has no routing.
 type Change struct {
 	guard.Override
-	// Force stores it even where no such service or instance is registered.
+	// Force stores it even where no such service or instance is registered, and waits for no daemon to obey.
 	Force bool
 	// ForEndpoints, if it is set, stores the overrides of endpoints in place of data_dir.
 	ForEndpoints adapters.Registry
@@ -85,8 +85,8 @@ func (c Change) Apply(ctx context.Context, registries []adapters.Registry) error
 }
 
 // applyTo changes one registry if the override concerns it, and gives the pool that it found there.
-func (c Change) applyTo(ctx context.Context, r adapters.Registry) (adapters.Pool, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+func (c Change) applyTo(outer context.Context, r adapters.Registry) (adapters.Pool, error) {
+	ctx, cancel := context.WithTimeout(outer, timeout)
 	defer cancel()
 	pool, err := r.Lookup(ctx, c.Service)
 	if err != nil {
@@ -119,5 +119,8 @@ func (c Change) applyTo(ctx context.Context, r adapters.Registry) (adapters.Pool
 	for _, caution := range cautions(c.Override, pool, !isEndpoints) {
 		c.Warn(caution)
 	}
-	return pool, nil
+	if isEndpoints || c.Force { // no grant is made without a daemon, and the next reads the override first
+		return pool, nil
+	}
+	return pool, c.awaitEffect(outer, r, pool)
 }

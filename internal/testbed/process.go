@@ -3,9 +3,11 @@ package testbed
 import (
 	"bytes"
 	"fmt"
+	"os"
 	"os/exec"
 	"sync"
 	"syscall"
+	"testing"
 	"time"
 )
 
@@ -41,8 +43,40 @@ func (p *Process) Output() string { return p.out.String() }
 // Done is closed when the process has ended.
 func (p *Process) Done() <-chan struct{} { return p.done }
 
-// Signal sends sig, unless the process has ended.
-func (p *Process) Signal(sig syscall.Signal) { _ = p.cmd.Process.Signal(sig) }
+// Signal sends sig, unless the process has ended. SIGKILL ends its children too, as the loss of
+// a machine or a container does: a daemon would else leave its cleanup behind. Crash spares them.
+func (p *Process) Signal(sig syscall.Signal) {
+	if sig == syscall.SIGKILL {
+		killAll(p.freeze())
+	}
+	_ = p.cmd.Process.Signal(sig)
+}
+
+// Crash is kill -9 of the process alone. Its children go on until the test ends.
+func (p *Process) Crash(t testing.TB) (children []*os.Process) {
+	children = p.freeze()
+	t.Cleanup(func() { killAll(children) })
+	_ = p.cmd.Process.Kill()
+	<-p.done
+	return children
+}
+
+// Children is the processes that this one has started, and that are still there.
+func (p *Process) Children() []*os.Process { return childrenOf(p.Pid()) }
+
+// freeze keeps the process from starting more children, and lists them.
+func (p *Process) freeze() []*os.Process {
+	if p.cmd.Process.Signal(syscall.SIGSTOP) != nil {
+		return nil // it has ended, and its id may be another's
+	}
+	return p.Children()
+}
+
+func killAll(processes []*os.Process) {
+	for _, p := range processes {
+		_ = p.Kill()
+	}
+}
 
 // Wait gives the exit code, or -1 if a signal ended the process. A process
 // that outlasts the limit is killed.

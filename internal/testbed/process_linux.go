@@ -1,7 +1,12 @@
 package testbed
 
 import (
+	"fmt"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -11,6 +16,17 @@ func dieWithParent(cmd *exec.Cmd) {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
 	cmd.SysProcAttr.Pdeathsig = syscall.SIGKILL
+}
+
+func childrenOf(pid int) (children []*os.Process) {
+	lists, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/children", pid))
+	for _, path := range lists {
+		list, _ := os.ReadFile(path) // the thread may have ended
+		for id := range strings.FieldsSeq(string(list)) {
+			children = append(children, Must(os.FindProcess(Must(strconv.Atoi(id)))))
+		}
+	}
+	return children
 }
 
 // holdForks keeps children from being started until release is called. A new

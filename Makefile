@@ -28,7 +28,7 @@ demo-agents: build ## Run a fleet of agents on mock OpenAI deployments, with and
 	$(PLAIN) go run ./examples/demo-agents
 
 test: servers race-build ## Run the tests with the race detector, installing what they need (PACKAGES=./...)
-	@scripts/apt.sh chromium curl dig node systemd-analyze
+	@scripts/apt.sh chromium curl dig node python3 systemd-analyze
 	@scripts/tools.sh promtool tinyproxy
 	$(RACE) $(TEST) -race $(PACKAGES)
 

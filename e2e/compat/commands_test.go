@@ -15,14 +15,9 @@ import (
 	"github.com/capsync/capsync/internal/testbed/limited"
 )
 
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
 func TestCommandsAndFlagsStay(t *testing.T) {
 	facts := append(commandFacts(t, "capsync"), commandFacts(t, "capsync man")...)
-	keepsFacts(t, "flags.txt", func() []string { return facts })
+	keepsFacts(t, current, "flags.txt", func() []string { return facts })
 }
 
 // commandFacts reads the flags of a command, and of those below it, from its help.
@@ -48,12 +43,12 @@ func commandFacts(t *testing.T, command string) []string {
 
 func TestProbeReportKeepsItsFields(t *testing.T) {
 	report := run(t, "probe", "--json", limited.Start(t, limited.Config{}).URL(limited.ProbePath))
-	keepsFacts(t, "probe-json.txt", func() []string { return shape("probe", report) })
+	keepsFacts(t, current, "probe-json.txt", func() []string { return shape("probe", report) })
 }
 
 // The fixture is every config that the release shipped or showed in its manual, and one with every key.
 func TestReleasedConfigsLoad(t *testing.T) {
-	archive := fixture("configs.txtar", func() []byte {
+	archive := fixture(current, "configs.txtar", func() []byte {
 		var a txtar.Archive
 		for _, path := range []string{"config.hcl.example", "packaging/capsync.hcl", "internal/config/testdata/full.hcl"} {
 			a.Files = append(a.Files, txtar.File{Name: filepath.Base(path), Data: testbed.Must(os.ReadFile(filepath.Join(*release, path)))})
@@ -87,13 +82,17 @@ func TestReleasedConfigsLoad(t *testing.T) {
 
 // The private keys in the fixture were made for it, and guard nothing.
 func TestReleasedKeysAndReceiptsOpen(t *testing.T) {
+	eachRelease(t, "receipts.txtar", keysAndReceiptsOpen)
+}
+
+func keysAndReceiptsOpen(t *testing.T, of string) {
 	algorithms := []string{"EdDSA", "ES256"}
 	sign := func(alg string) string {
 		return run(t, "receipt", "sign", "--key", alg+".json", "--sub", "n1/api-1", "--nonce", "n", "--tier", "free", "--quota", "requests=120/1000@30s")
 	}
 	run(t, "version") // builds the binary, which can't be done from another folder
 	testdata := testbed.Must(os.Getwd())
-	archive := fixture("receipts.txtar", func() []byte {
+	archive := fixture(of, "receipts.txtar", func() []byte {
 		t.Chdir(t.TempDir())
 		defer t.Chdir(testdata)
 		a := txtar.Archive{Files: []txtar.File{{Name: "signed-at", Data: []byte(time.Now().UTC().Format(time.RFC3339))}}}
@@ -114,5 +113,5 @@ func TestReleasedKeysAndReceiptsOpen(t *testing.T) {
 		run(t, append(verify, strings.TrimSpace(sign(alg)))...)
 	}
 	t.Chdir(testdata)
-	keepsFacts(t, "receipt-json.txt", func() []string { return facts })
+	keepsFacts(t, of, "receipt-json.txt", func() []string { return facts })
 }

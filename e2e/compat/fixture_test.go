@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -19,7 +20,10 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 )
 
-var release = flag.String("release", "", "rewrite testdata from the release whose source is in this `folder`")
+// current names the release whose manual is held. What a release stored is held for good.
+const current = "afd00d3"
+
+var release = flag.String("release", "", "make the current release's testdata from its source in this `folder`")
 
 // TestMain has the tests run the release's binary, when they make the fixtures.
 func TestMain(m *testing.M) {
@@ -41,13 +45,24 @@ func must(err error) {
 	}
 }
 
-// fixture gives a file of testdata. With -release, it first writes what produce gives.
-func fixture(name string, produce func() []byte) []byte {
-	path := filepath.Join("testdata", name)
-	if *release != "" {
+// fixture gives a file of a release's testdata. With -release, it first writes what produce gives for the current one.
+func fixture(of, name string, produce func() []byte) []byte {
+	path := filepath.Join("testdata", of, name)
+	if *release != "" && of == current {
+		must(os.MkdirAll(filepath.Dir(path), 0o755))
 		must(os.WriteFile(path, produce(), 0o644))
 	}
 	return testbed.Must(os.ReadFile(path))
+}
+
+// eachRelease runs a test for the current release, and for each earlier one that has this fixture.
+func eachRelease(t *testing.T, name string, test func(t *testing.T, of string)) {
+	t.Run(current, func(t *testing.T) { test(t, current) })
+	for _, path := range testbed.Must(filepath.Glob(filepath.Join("testdata", "*", name))) {
+		if of := filepath.Base(filepath.Dir(path)); of != current && *release == "" {
+			t.Run(of, func(t *testing.T) { test(t, of) })
+		}
+	}
 }
 
 // unpack writes the files of a txtar fixture into a new folder.
@@ -58,9 +73,9 @@ func unpack(t *testing.T, archive []byte) string {
 }
 
 // keepsFacts fails unless today's facts, one to a line, come to include all of the release's.
-func keepsFacts(t *testing.T, name string, facts func() []string) {
+func keepsFacts(t *testing.T, of, name string, facts func() []string) {
 	t.Helper()
-	released := fixture(name, func() []byte {
+	released := fixture(of, name, func() []byte {
 		return []byte(strings.Join(slices.Compact(slices.Sorted(slices.Values(facts()))), "\n") + "\n")
 	})
 	want := strings.Split(strings.TrimSpace(string(released)), "\n")
@@ -97,7 +112,7 @@ func values(data string) []string {
 }
 
 // shape is the fields of JSON, with their types, and the values of those that are codes or names.
-// It leaves out the fields that come and go with timing, which TestJSONFieldsStay holds.
+// It leaves out the fields that come and go with timing, which TestTheAPIKeepsItsFields holds.
 func shape(label, data string) []string {
 	facts := leaves(label+" ", gjson.Parse(data), func(path string, leaf gjson.Result) string {
 		switch path[strings.LastIndexByte(path, '.')+1:] {
@@ -117,6 +132,9 @@ func shape(label, data string) []string {
 }
 
 func encode[T any](v T) []byte { return append(testbed.Must(json.MarshalIndent(v, "", "  ")), '\n') }
+
+// source is the folder of the code under test.
+func source() string { return cmp.Or(*release, "../..") }
 
 // run gives the output of a command that must succeed.
 func run(t *testing.T, args ...string) string {

@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -17,18 +20,59 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 )
 
-func TestRoutesAndMetricsStay(t *testing.T) {
+func TestRoutesStay(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, startEtcd)
 	s.storeOverrides(t)
-	// Only a probe with a budget brings out every counter.
-	s.config = strings.Replace(s.config, "max_quota_pct = 100", "max_quota_pct = 99", 1)
 	d := s.guard(t)
-	testbed.Eventually(t, "a probe is counted as spending quota", func() error {
-		return includes(metricFacts(testbed.Must(d.Get("/metrics"))), []string{"capsync_probe_quota_spent_total{service} counter"})
-	})
-	keepsFacts(t, "routes.txt", func() []string { return routeFacts(d) })
-	keepsFacts(t, "metrics.txt", func() []string { return metricFacts(testbed.Must(d.Get("/metrics"))) })
+	keepsFacts(t, current, "routes.txt", func() []string { return routeFacts(d) })
+}
+
+// The scene brings out every metric that the manual names.
+func TestMetricsStay(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, registries["consul-catalog"])
+	s.storeOverrides(t)
+	ports := testbed.Must(testbed.FreePorts(2))
+	// Only a probe with a budget counts what it spends.
+	s.config = strings.NewReplacer("max_quota_pct = 100", "max_quota_pct = 99", "on_unknown", "weights = true\nreports = true\non_unknown").Replace(s.config)
+	s.config += fmt.Sprintf("data_dir = %q\nsyslog {\nlisten = %q\n}\ndns {\nlisten = %q\nupstream = [%q]\n}\n%s",
+		t.TempDir(), testbed.Addr(ports[0]), testbed.Addr(ports[1]), s.dnsAddr, oneCall)
+	d := s.guard(t)
+	const call = `{"service": "llm", "need": {"requests": 1}, "caller": "c", "priority": 100, "wait": "5m"}`
+	post(t, d, "/v1/route", call)
+	waiter := testbed.Must(net.Dial("tcp", d.Addr))
+	defer waiter.Close()
+	testbed.Must(fmt.Fprintf(waiter, "POST /v1/route HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", len(call), call))
+	facts := func() []string { return metricFacts(testbed.Must(d.Get("/metrics"))) }
+	if *release != "" {
+		named := regexp.MustCompile(`capsync_\w+`).FindAllString(string(testbed.Must(os.ReadFile(*release+"/docs/api.md"))), -1)
+		testbed.Eventually(t, "the scene has every metric", func() error {
+			return includes(regexp.MustCompile(`capsync_\w+`).FindAllString(strings.Join(facts(), " "), -1), named)
+		})
+	}
+	keepsFacts(t, current, "metrics.txt", facts)
+}
+
+const oneCall = `service "llm" {
+  endpoint "a" { url = "http://127.0.0.1:1" }
+  quota "requests" {
+    limit  = 1
+    window = "4m"
+  }
+}
+`
+
+// post gives the JSON of a request that must succeed.
+func post(t *testing.T, d *capsyncbed.Daemon, path, body string) gjson.Result {
+	t.Helper()
+	resp := testbed.Must(http.Post("http://"+d.Addr+path, "application/json", strings.NewReader(body)))
+	defer resp.Body.Close()
+	answer := testbed.Must(io.ReadAll(resp.Body))
+	if resp.StatusCode != http.StatusOK {
+		t.Fatalf("POST %s %s: %s: %s", path, body, resp.Status, answer)
+	}
+	return gjson.ParseBytes(answer)
 }
 
 // routeFacts is the status, content type and fields of each answer.
@@ -47,6 +91,8 @@ func routeFacts(d *capsyncbed.Daemon) (facts []string) {
 		{"of an unknown unit", "POST /v1/route", `{"service": "api", "need": {"tokens": 5}}`},
 		{"of an unknown service", "POST /v1/route", `{"service": "nothing", "need": {"requests": 5}}`},
 		{"with bad JSON", "POST /v1/route", `{`},
+		{route: "GET /v1/summary"},
+		{"of nothing known", "POST /v1/reports", `{"address": "127.0.0.1:1", "status": 200}`},
 		{route: "GET /v1/route"},
 		{route: "GET /nothing"},
 	} {

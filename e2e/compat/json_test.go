@@ -1,60 +1,59 @@
 package compat
 
 import (
-	"go/types"
-	"reflect"
-	"strings"
+	"fmt"
+	"slices"
 	"testing"
 
-	"golang.org/x/tools/go/packages"
+	"github.com/getkin/kin-openapi/openapi3"
 
 	"github.com/capsync/capsync/internal/testbed"
 )
 
-// No one scene brings out every field.
-func TestJSONFieldsStay(t *testing.T) {
-	dir, wire := "../..", "./client"
-	if *release != "" {
-		dir = *release
-		if !exists(dir + "/client") {
-			wire = "./internal/daemon"
-		}
-	}
+// No one scene brings out every field. e2e/tools holds the daemon to today's openapi.yaml, and this holds that to the release's.
+func TestTheAPIKeepsItsFields(t *testing.T) {
 	var facts []string
-	for path, names := range map[string][]string{wire: {"Status", "RouteRequest", "RouteAnswer"}, "./guard": {"Record", "Override"}} {
-		loaded := testbed.Must(packages.Load(&packages.Config{Mode: packages.NeedName | packages.NeedTypes, Dir: dir}, path))
-		for _, name := range names {
-			facts = append(facts, jsonFields(name, loaded[0].Types.Scope().Lookup(name).Type())...)
+	add := func(label string, content openapi3.Content) {
+		for kind, media := range content {
+			facts = append(facts, fieldFacts(label+" "+kind+" ", media.Schema)...)
 		}
 	}
-	keepsFacts(t, "json-fields.txt", func() []string { return facts })
-}
-
-// jsonFields gives the path and the type of each field that encoding/json writes for typ.
-func jsonFields(path string, typ types.Type) []string {
-	if typ.String() == "time.Time" {
-		return []string{path + " time"}
-	}
-	switch typ := typ.Underlying().(type) {
-	case *types.Pointer:
-		return jsonFields(path, typ.Elem())
-	case *types.Slice:
-		return jsonFields(path+"[]", typ.Elem())
-	case *types.Map:
-		return jsonFields(path+".*", typ.Elem())
-	case *types.Struct:
-		var facts []string
-		for i := range typ.NumFields() {
-			name, _, _ := strings.Cut(reflect.StructTag(typ.Tag(i)).Get("json"), ",")
-			switch field := typ.Field(i); {
-			case name == "" && field.Embedded():
-				facts = append(facts, jsonFields(path, field.Type())...)
-			case name != "-" && field.Exported():
-				facts = append(facts, jsonFields(path+"."+name, field.Type())...)
+	for path, item := range testbed.Must(openapi3.NewLoader().LoadFromFile(source() + "/docs/openapi.yaml")).Paths.Map() {
+		for method, op := range item.Operations() {
+			route := method + " " + path
+			for _, p := range op.Parameters {
+				facts = append(facts, fieldFacts(route+" "+p.Value.In+" "+p.Value.Name, p.Value.Schema)...)
+			}
+			if op.RequestBody != nil {
+				add(route+" takes", op.RequestBody.Value.Content)
+			}
+			for status, response := range op.Responses.Map() {
+				add(route+" "+status, response.Value.Content)
 			}
 		}
-		return facts
-	default:
-		return []string{path + " " + typ.String()}
 	}
+	keepsFacts(t, current, "api-fields.txt", func() []string { return facts })
+}
+
+// fieldFacts gives the path of each field, with its types and its listed values.
+func fieldFacts(path string, ref *openapi3.SchemaRef) (facts []string) {
+	if ref == nil {
+		return nil
+	}
+	schema := ref.Value
+	for _, kind := range schema.Type.Slice() {
+		if kind != openapi3.TypeObject && kind != openapi3.TypeArray {
+			facts = append(facts, path+" "+kind)
+		}
+	}
+	for _, value := range schema.Enum {
+		facts = append(facts, fmt.Sprint(path, " = ", value))
+	}
+	for name, field := range schema.Properties {
+		facts = append(facts, fieldFacts(path+"."+name, field)...)
+	}
+	for _, part := range slices.Concat(schema.AllOf, schema.AnyOf, schema.OneOf) {
+		facts = append(facts, fieldFacts(path, part)...)
+	}
+	return slices.Concat(facts, fieldFacts(path+"[]", schema.Items), fieldFacts(path+".*", schema.AdditionalProperties.Schema))
 }

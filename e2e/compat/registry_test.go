@@ -24,11 +24,11 @@ type entry struct {
 
 // registry is a real server, and the ways to fill and read it without capsync.
 type registry struct {
-	config   string
-	adapter  adapters.Registry
-	register func(id, address string)
-	put      func(entry)
-	dump     func() []entry
+	config, dnsAddr string
+	adapter         adapters.Registry
+	register        func(id, address string)
+	put             func(entry)
+	dump            func() []entry
 }
 
 var registries = map[string]func(*testing.T) registry{
@@ -45,6 +45,7 @@ func startConsul(t *testing.T, mode consul.Mode) registry {
 	}
 	return registry{
 		config:   fmt.Sprintf("consul {\naddress = %q\nmode = %q\n}\n", agent.Addr, name),
+		dnsAddr:  agent.DNSAddr,
 		adapter:  testbed.Must(consul.New(consul.Config{Address: agent.Addr, Mode: mode}, hclog.NewNullLogger())),
 		register: func(id, address string) { must(register(consulbed.Service{Name: "api", ID: id, Addr: address})) },
 		put: func(e entry) {

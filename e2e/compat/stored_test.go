@@ -99,6 +99,7 @@ func storedFacts(entries []entry) (facts []string) {
 }
 
 func TestStoredFormats(t *testing.T) {
+	t.Parallel()
 	for name, start := range registries {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -115,13 +116,15 @@ func TestStoredFormats(t *testing.T) {
 				slices.SortFunc(all, func(a, b entry) int { return strings.Compare(a.Key, b.Key) })
 				return all
 			}
-			var released []entry
-			must(json.Unmarshal(fixture(name+".json", func() []byte { return encode(dump()) }), &released))
-
-			testbed.Eventually(t, "today's daemon writes all that the release did", func() error {
-				return includes(storedFacts(dump()), storedFacts(released))
+			eachRelease(t, name+".json", func(t *testing.T, of string) {
+				t.Parallel()
+				var released []entry
+				must(json.Unmarshal(fixture(of, name+".json", func() []byte { return encode(dump()) }), &released))
+				testbed.Eventually(t, "today's daemon writes all that the release did", func() error {
+					return includes(storedFacts(dump()), storedFacts(released))
+				})
+				upgrade(t, newScene(t, start), released)
 			})
-			upgrade(t, newScene(t, start), released)
 		})
 	}
 }

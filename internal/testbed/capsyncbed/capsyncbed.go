@@ -97,9 +97,9 @@ func StartReady(t testing.TB, config string, args ...string) *Daemon {
 	return d
 }
 
-// WriteConfig replaces the config file, keeping the listen address.
+// WriteConfig replaces the config file, keeping the listen address, which $LISTEN in it stands for.
 func (d *Daemon) WriteConfig(config string) error {
-	return os.WriteFile(d.Config, fmt.Appendf(nil, "listen = %q\n%s", d.Addr, config), 0o600)
+	return os.WriteFile(d.Config, fmt.Appendf(nil, "listen = %q\n%s", d.Addr, strings.ReplaceAll(config, "$LISTEN", d.Addr)), 0o600)
 }
 
 // Get gives the body of a route, or an error that holds it if the status is not 200.

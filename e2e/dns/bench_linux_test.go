@@ -3,7 +3,6 @@ package dns
 import (
 	"fmt"
 	"net"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,7 +69,7 @@ func BenchmarkServfail(b *testing.B) {
 	agent := consulbed.Start(b, consulbed.Options{})
 	silent := testbed.Must(net.ListenPacket("udp", "127.0.0.1:0"))
 	defer silent.Close()
-	for fault, address := range map[string]string{"down": freeAddr(), "silent": silent.LocalAddr().String()} {
+	for fault, address := range map[string]string{"down": testbed.FreeAddr(), "silent": silent.LocalAddr().String()} {
 		b.Run(fault, func(b *testing.B) {
 			upstream := *agent
 			upstream.DNSAddr = address
@@ -97,7 +96,7 @@ type asker struct {
 func dial(b *testing.B, server string, query []byte) *asker {
 	conn := testbed.Must(net.Dial("udp", server))
 	b.Cleanup(func() { conn.Close() })
-	check(b, conn.SetDeadline(time.Now().Add(testbed.Patience)))
+	testbed.Check(b, conn.SetDeadline(time.Now().Add(testbed.Patience)))
 	return &asker{conn, query, make([]byte, 4096)}
 }
 
@@ -119,7 +118,7 @@ func medians(b *testing.B, one, other *asker) (time.Duration, time.Duration) {
 		for i, a := range []*asker{one, other} {
 			began := time.Now()
 			_, err := a.ask()
-			check(b, err)
+			testbed.Check(b, err)
 			times[i] = append(times[i], time.Since(began))
 		}
 	}
@@ -140,7 +139,7 @@ func flood(b *testing.B, server string, query []byte) (answered float64) {
 			return err
 		})
 	}
-	check(b, clients.Wait())
+	testbed.Check(b, clients.Wait())
 	for _, n := range counts {
 		answered += n
 	}
@@ -171,7 +170,7 @@ func weightedCount(f front) float64 {
 
 // cpuTime is the user and system time that a process has used.
 func cpuTime(pid int) time.Duration {
-	stat := string(testbed.Must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))))
+	stat := testbed.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 	const tick = 10 * time.Millisecond // USER_HZ
 	return time.Duration(testbed.Must(strconv.Atoi(fields[11]))+testbed.Must(strconv.Atoi(fields[12]))) * tick

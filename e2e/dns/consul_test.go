@@ -28,8 +28,8 @@ func TestConsul(t *testing.T) {
 			instance{":3", 3, nil}, instance{"Api.Invalid:4", 5, nil}, instance{"127.1.0.5:5", 0, nil})
 		// The client library's own type has fields that old agents refuse.
 		created, err := http.Post("http://"+agent.Addr+"/v1/query", "application/json", strings.NewReader(`{"Name":"nearby","Service":{"Service":"Api","Tags":["blue"]}}`))
-		check(t, err)
-		check(t, created.Body.Close())
+		testbed.Check(t, err)
+		testbed.Check(t, created.Body.Close())
 		all, blue := map[uint16]uint16{1: full, 2: third, 3: fifth, 4: third, 5: third}, map[uint16]uint16{1: full, 2: third}
 		for name, want := range map[string]map[uint16]uint16{
 			"api.service.consul": all, "aPI.SerVice.CONSUL": all, "_api._tcp.service.consul": all, "_api._tcp.consul": all,
@@ -66,7 +66,7 @@ func TestConsul(t *testing.T) {
 		register(t, agent, "twin", instance{"127.1.0.1:1", 1, tag}, instance{"127.1.0.1:2", 15, nil}, instance{"127.1.0.2:1", 4, tag})
 		testbed.Eventually(t, "both count", comesFirst(f.dns, "twin.service.consul", dns.TypeA, "127.1.0.1", 0.8))
 		testbed.Eventually(t, "the tagged one counts", comesFirst(f.dns, "t.twin.service.consul", dns.TypeA, "127.1.0.1", 0.2))
-		check(t, agent.PutWeight("twin1", "twin1", guard.Withhold, 15))
+		testbed.Check(t, agent.PutWeight("twin1", "twin1", guard.Withhold, 15))
 		testbed.Eventually(t, "a withheld one doesn't", comesFirst(f.dns, "twin.service.consul", dns.TypeA, "127.1.0.1", 0.2))
 	})
 
@@ -113,8 +113,8 @@ func TestConsul(t *testing.T) {
 		register(t, agent, "dead", instance{addr: "127.1.0.1:1", weight: 3}, instance{addr: "127.1.0.2:2", weight: 1})
 		testbed.Eventually(t, "it is weighted", srvWeights(f.dns, "dead.service.consul", map[uint16]uint16{1: full, 2: third}))
 		die := func(node string) {
-			check(t, agent.RegisterExternal(consulbed.Service{Name: consulbed.Heartbeat, Node: node}))
-			check(t, agent.PutCheck(consulbed.Check{Node: node, CheckID: "capsync:daemon:alive", Name: "heartbeat", ServiceID: consulbed.Heartbeat, Status: api.HealthCritical}))
+			testbed.Check(t, agent.RegisterExternal(consulbed.Service{Name: consulbed.Heartbeat, Node: node}))
+			testbed.Check(t, agent.PutCheck(consulbed.Check{Node: node, CheckID: "capsync:daemon:alive", Name: "heartbeat", ServiceID: consulbed.Heartbeat, Status: api.HealthCritical}))
 		}
 		die("dead0")
 		testbed.Eventually(t, "one has the median", srvWeights(f.dns, "dead.service.consul", map[uint16]uint16{1: full, 2: full}))

@@ -3,7 +3,6 @@ package dns
 import (
 	"fmt"
 	"net"
-	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,13 +15,11 @@ import (
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
-func TestMain(m *testing.M) { etcdbed.RunTests(m) }
-
-// weighing is a service block whose probes spend no quota.
 func weighing(service string) string {
-	return fmt.Sprintf("service %q {\nweights = true\nprobe \"headers\" {\npath = %q\ninterval = \"500ms\"\ntimeout = \"20s\"\nmax_quota_pct = 100\n}\n}", service, limited.QuotaPath)
+	return rig.Service(service, "weights = true", rig.FreeProbe("500ms"))
 }
 
 // pair is two idle instances, of which the first has three times the quota.
@@ -57,7 +54,7 @@ func TestWeightsReachTheOwnersFrontAndAnotherNodes(t *testing.T) {
 	t.Parallel()
 	agents := consulbed.StartCluster(t, 1, 1, consulbed.Options{})
 	large, small := pair(t)
-	check(t, agents[0].Register(consulbed.Service{Name: "api", ID: "large", Addr: large.Addr()}, consulbed.Service{Name: "api", ID: "small", Addr: small.Addr()}))
+	testbed.Check(t, agents[0].Register(consulbed.Service{Name: "api", ID: "large", Addr: large.Addr()}, consulbed.Service{Name: "api", ID: "small", Addr: small.Addr()}))
 	for _, f := range []front{startFront(t, agents[0], "", weighing("api")), startFront(t, agents[1], "", "")} {
 		favours(t, f.dns, "api.service.consul", large)
 	}
@@ -69,7 +66,7 @@ func TestRegisteredWeightsAreOnlyEverLowered(t *testing.T) {
 	var servers []*limited.Server
 	for i, weight := range []int{100, 100, 1} {
 		servers = append(servers, limited.Start(t, limited.Config{Limit: 30_000, Host: fmt.Sprint("127.0.1.", i+1)}))
-		check(t, agent.Register(consulbed.Service{Name: "api", ID: fmt.Sprint(i), Addr: servers[i].Addr(), Weight: weight}))
+		testbed.Check(t, agent.Register(consulbed.Service{Name: "api", ID: fmt.Sprint(i), Addr: servers[i].Addr(), Weight: weight}))
 	}
 	f := startFront(t, agent, "", weighing("api"))
 	port := func(i int) uint16 { return uint16(servers[i].Port) }
@@ -80,8 +77,8 @@ func TestRegisteredWeightsAreOnlyEverLowered(t *testing.T) {
 	// Its own check gives the canary its Weights.Warning.
 	drained := consulbed.Service{Name: "api", ID: "2", Addr: servers[2].Addr()}.Registration()
 	drained.Weights.Warning, drained.Check.Status = 0, api.HealthWarning
-	check(t, agent.Client.Agent().ServiceRegister(drained))
-	check(t, agent.Client.Agent().UpdateTTL(drained.Check.CheckID, "", api.HealthWarning))
+	testbed.Check(t, agent.Client.Agent().ServiceRegister(drained))
+	testbed.Check(t, agent.Client.Agent().UpdateTTL(drained.Check.CheckID, "", api.HealthWarning))
 	testbed.Eventually(t, "a 0 stays 0", srvWeights(f.dns, "api.service.consul", map[uint16]uint16{port(0): full, port(1): full, port(2): 0}))
 
 	servers[0].SetHeadroom(30)
@@ -96,30 +93,19 @@ func TestRegisteredWeightsAreOnlyEverLowered(t *testing.T) {
 
 func TestASkyDNSCanaryKeepsItsWeight(t *testing.T) {
 	t.Parallel()
-	etcd, addr := etcdbed.Start(t, etcdbed.Options{}), freeAddr()
+	etcd, addr := etcdbed.Start(t, etcdbed.Options{}), testbed.FreeAddr()
 	canary, other := pair(t)
 	etcd.Put(t, "/skydns/test/api/canary", fmt.Sprintf(`{"host":%q,"port":%d,"weight":20}`, canary.Host, canary.Port))
 	etcd.Put(t, "/skydns/test/api/other", fmt.Sprintf(`{"host":%q,"port":%d}`, other.Host, other.Port))
-	capsyncbed.StartReady(t, onSkyDNS(etcd, "", addr, etcd.StartCoreDNS(t, "/live").Addr, "test")+weighing("api.test"))
+	capsyncbed.StartReady(t, onSkyDNS(t, etcd, "", addr, etcd.StartCoreDNS(t, "/live").Addr, "test")+weighing("api.test"))
 	testbed.Eventually(t, "it has a fifth of CoreDNS's default", srvWeights(addr, "api.test", map[uint16]uint16{uint16(canary.Port): fifth, uint16(other.Port): full}))
 }
 
 // onSkyDNS is the config of a front for a domain, whose keys are in a folder of /skydns/.
-func onSkyDNS(etcd *etcdbed.Cluster, folder, listen, coreDNS, domain string) string {
-	return fmt.Sprintf(`
-etcd {
-  endpoints = [%q]
-  catalog "skydns" {
-    source    = "/skydns/%s"
-    advertise = "/live/%[2]s"
-  }
-}
-dns {
-  listen   = %q
-  upstream = [%q]
-  domains  = [%q]
-}
-`, etcd.Endpoints()[0], folder, listen, coreDNS, domain)
+func onSkyDNS(t *testing.T, etcd *etcdbed.Cluster, folder, listen, coreDNS, domain string) string {
+	r := rig.OnEtcd(t, etcd)
+	r.Settings = fmt.Sprintf("catalog \"skydns\" {\nsource = \"/skydns/%s\"\nadvertise = \"/live/%[1]s\"\n}", folder)
+	return r.Block() + rig.DNSBlock(listen, coreDNS, fmt.Sprintf("domains = [%q]", domain))
 }
 
 func TestCoreDNSOnTheEtcdMirror(t *testing.T) {
@@ -134,9 +120,9 @@ func TestCoreDNSOnTheEtcdMirror(t *testing.T) {
 			}
 			coreDNS := etcd.StartCoreDNS(t, "/live")
 			// One daemon owns the service, and the other has its weights from the records.
-			addrs := []string{freeAddr(), freeAddr()}
+			addrs := []string{testbed.FreeAddr(), testbed.FreeAddr()}
 			for _, addr := range addrs {
-				capsyncbed.StartReady(t, onSkyDNS(etcd, source, addr, coreDNS.Addr, "example.test")+weighing(service))
+				capsyncbed.StartReady(t, onSkyDNS(t, etcd, source, addr, coreDNS.Addr, "example.test")+weighing(service))
 			}
 			for _, addr := range addrs {
 				favours(t, addr, "Api.Example.Test", large)
@@ -149,7 +135,7 @@ func TestATakenPortStopsADaemonButNotADryRun(t *testing.T) {
 	t.Parallel()
 	agent := consulbed.Start(t, consulbed.Options{})
 	f := startFront(t, agent, "", "")
-	_, config, _ := strings.Cut(string(testbed.Must(os.ReadFile(f.Config))), "\n")
+	_, config, _ := strings.Cut(testbed.ReadFile(f.Config), "\n")
 	if log := capsyncbed.StartReady(t, config, "--dry-run").Output(); !strings.Contains(log, "this dry run answers no DNS queries") {
 		t.Errorf("the dry run's log is\n%s", log)
 	}

@@ -1,7 +1,6 @@
 package dns
 
 import (
-	"os"
 	"regexp"
 	"strings"
 	"testing"
@@ -15,7 +14,7 @@ func TestTheManualShowsTheShippedConfigs(t *testing.T) {
 	comments := regexp.MustCompile(`(?m)^ *#.*\n`)
 	for file, page := range map[string]string{"coredns/Corefile": "weights.md", "haproxy/discovery.cfg": "proxies.md", "nginx/discovery.conf": "proxies.md"} {
 		want := strings.TrimSpace(comments.ReplaceAllString(proxybed.Shipped(file), ""))
-		if !strings.Contains(string(testbed.Must(os.ReadFile("../../docs/"+page))), "\n"+want+"\n```") {
+		if !strings.Contains(testbed.ReadFile("../../docs/"+page), "\n"+want+"\n```") {
 			t.Errorf("docs/%s lacks %s:\n%s", page, file, want)
 		}
 	}

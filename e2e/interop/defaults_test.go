@@ -12,14 +12,14 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
-	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/proxybed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // nginxPool is instances behind nginx's limit_req, which are registered with their rates as weights, and HAProxy in front.
-func nginxPool(t testing.TB, rates ...int) (agent *consulbed.Agent, proxy string) {
-	agent = consulbed.Start(t, consulbed.Options{})
+func nginxPool(t testing.TB, rates ...int) (r *rig.Rig, proxy string) {
+	r = rig.New(t, rig.Agent)
 	for _, rate := range rates {
 		addr := testbed.FreeAddr()
 		proxybed.RunNginx(t, addr, fmt.Sprintf(`
@@ -30,15 +30,15 @@ func nginxPool(t testing.TB, rates ...int) (agent *consulbed.Agent, proxy string
     location / { limit_req zone=all burst=%[2]d nodelay; add_header Rate %[2]d always; empty_gif; }
   }`, addr, rate))
 		// HAProxy divides SRV weights by 256.
-		testbed.Check(t, agent.Register(consulbed.Service{Name: "api", ID: strconv.Itoa(rate), Addr: addr, Weight: 256 * rate}))
+		r.Register(consulbed.Service{Name: "api", ID: strconv.Itoa(rate), Addr: addr, Weight: 256 * rate})
 	}
-	return agent, proxybed.HAProxy(t, proxybed.Config{Resolver: agent.DNSAddr})
+	return r, proxybed.HAProxy(t, proxybed.Config{Resolver: r.Consul.DNSAddr})
 }
 
 func TestTheREADMEsConfigKeepsTheRegisteredWeightsBehindHAProxy(t *testing.T) {
 	t.Parallel()
 	rates := []int{20, 8, 4}
-	agent, proxy := nginxPool(t, rates...)
+	r, proxy := nginxPool(t, rates...)
 	// Refusals count too, so how fast the requests go makes no difference.
 	inProportion := func() error {
 		got := map[string]int{}
@@ -57,9 +57,9 @@ func TestTheREADMEsConfigKeepsTheRegisteredWeightsBehindHAProxy(t *testing.T) {
 	}
 	testbed.Eventually(t, "HAProxy follows the registered weights", inProportion)
 
-	capsyncbed.StartReady(t, fmt.Sprintf("consul { address = %q }\n%s", agent.Addr, testbed.Block(t, "README.md", "hcl", `service "api"`)))
+	r.Guard(testbed.Block(t, "README.md", "hcl", `service "api"`))
 	testbed.Eventually(t, "capsync has a check on each", func() error {
-		checks, err := agent.Checks("api")
+		checks, err := r.Consul.Checks("api")
 		if err == nil && len(checks) != len(rates) {
 			err = fmt.Errorf("it has %d", len(checks))
 		}

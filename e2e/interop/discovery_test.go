@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"syscall"
@@ -16,48 +17,45 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
-	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
 	"github.com/capsync/capsync/internal/testbed/proxybed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // weighted is the instances of api on Consul, behind capsync's DNS front.
 type weighted struct {
-	*testing.T
-	agent   *consulbed.Agent
-	daemon  *capsyncbed.Daemon
+	*rig.Rig
 	front   string
 	servers []*limited.Server
-	// services is more of the daemon's config.
-	services string
+}
+
+// newWeighted has a daemon in agent mode, and instances that are registered in the way of a kind.
+func newWeighted(t *testing.T, kind rig.Kind, consulConfig string, limits ...int) *weighted {
+	agent := consulbed.Start(t, consulbed.Options{Config: consulConfig})
+	w := &weighted{Rig: rig.OnConsul(t, kind, agent), front: testbed.FreeAddr()}
+	for i, limit := range limits {
+		w.servers = append(w.servers, w.Add("api", strconv.Itoa(i), limited.Config{Limit: limit, Host: fmt.Sprint("127.0.1.", i+1)}).Server)
+	}
+	w.Kind, w.Services = rig.Agent, rig.DNSBlock(w.front, agent.DNSAddr)
+	return w
 }
 
 // startWeighted starts twelve, with records as another node's daemon writes them. The first has half of the weight.
 func startWeighted(t *testing.T, consulConfig string) *weighted {
-	w := &weighted{T: t, agent: consulbed.Start(t, consulbed.Options{Config: consulConfig}), front: udpAddress()}
-	for i := range 12 {
-		w.servers = append(w.servers, limited.Start(t, limited.Config{Limit: 1_000_000, Host: fmt.Sprint("127.0.1.", i+1)}))
-		if err := w.agent.RegisterExternal(consulbed.Service{Name: "api", ID: strconv.Itoa(i), Addr: w.servers[i].Addr()}); err != nil {
-			t.Fatal(err)
-		}
+	w := newWeighted(t, rig.Catalog, consulConfig, slices.Repeat([]int{1_000_000}, 12)...)
+	for i := range w.servers {
 		w.put(i, guard.Advertise, 1)
 	}
 	w.put(0, guard.Advertise, 11)
-	w.start()
+	w.Start()
 	return w
-}
-
-func (w *weighted) start() {
-	w.daemon = capsyncbed.StartReady(w, fmt.Sprintf("consul { address = %q }\ndns {\nlisten = %q\nupstream = [%q]\n}\n%s", w.agent.Addr, w.front, w.agent.DNSAddr, w.services))
 }
 
 const truncating = "dns_config { enable_truncate = true }"
 
 func (w *weighted) put(i int, routing guard.Routing, weight float64) {
-	if err := w.agent.PutWeight("external", strconv.Itoa(i), routing, weight); err != nil {
-		w.Fatal(err)
-	}
+	w.Must(w.Consul.PutWeight("external", strconv.Itoa(i), routing, weight))
 }
 
 // spread sends requests through a proxy, and gives how many each instance served. All must succeed.
@@ -67,7 +65,7 @@ func (w *weighted) spread(proxy string, requests int) ([]int, error) {
 		served[i] = -s.Counts().Served
 	}
 	for range requests {
-		if status := fetch(w.T, proxy); status != http.StatusOK {
+		if status := fetch(w, proxy); status != http.StatusOK {
 			return nil, fmt.Errorf("a client got a %d", status)
 		}
 	}
@@ -98,23 +96,10 @@ func (w *weighted) gets(proxy string, instances int, share float64) func() error
 
 func TestProxiesFollowTheQuotasThatADaemonProbes(t *testing.T) {
 	t.Parallel()
-	w := &weighted{T: t, agent: consulbed.Start(t, consulbed.Options{Config: truncating}), front: udpAddress()}
-	for i, limit := range []int{300_000, 100_000} {
-		w.servers = append(w.servers, limited.Start(t, limited.Config{Limit: limit, Host: fmt.Sprint("127.0.1.", i+1)}))
-		if err := w.agent.Register(consulbed.Service{Name: "api", ID: strconv.Itoa(i), Addr: w.servers[i].Addr()}); err != nil {
-			t.Fatal(err)
-		}
-	}
-	w.services = fmt.Sprintf(`service "api" {
-  weights = true
-  probe "headers" {
-    path     = %q
-    interval = "1s"
-    timeout  = "20s"
-  }
-}`, limited.QuotaPath)
-	w.start()
-	resolver := proxybed.CoreDNS(t, w.front, w.agent.DNSAddr)
+	w := newWeighted(t, rig.Agent, truncating, 300_000, 100_000)
+	w.Services += rig.Service("api", "weights = true", rig.FreeProbe("1s"))
+	w.Start()
+	resolver := proxybed.CoreDNS(t, w.front, w.Consul.DNSAddr)
 	for name, start := range proxies {
 		testbed.Eventually(t, name+" sends each its share", w.gets(start(t, proxybed.Config{Resolver: resolver}), 2, 0.75))
 	}
@@ -126,7 +111,7 @@ func TestProxiesFollowWeightsAndOutliveCapsync(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := startWeighted(t, truncating)
-			proxy := start(t, proxybed.Config{Resolver: proxybed.CoreDNS(t, w.front, w.agent.DNSAddr)})
+			proxy := start(t, proxybed.Config{Resolver: proxybed.CoreDNS(t, w.front, w.Consul.DNSAddr)})
 			testbed.Eventually(t, "it follows the weights", w.gets(proxy, 12, 0.5))
 			w.put(0, guard.Advertise, 11.0/3)
 			testbed.Eventually(t, "it follows a change", w.gets(proxy, 12, 0.25))
@@ -138,7 +123,7 @@ func TestProxiesFollowWeightsAndOutliveCapsync(t *testing.T) {
 					t.Errorf("as capsync died, a client got %v, %v", resp, err)
 				}
 			})
-			w.daemon.Kill()
+			w.Daemon.Kill()
 			w.put(0, guard.Withhold, 1)
 			testbed.Eventually(t, "it follows Consul", func() error {
 				before := w.servers[0].Counts().Served
@@ -185,7 +170,7 @@ func TestCoreDNSLosesNoQueryWithCapsync(t *testing.T) {
 		t.Run(fate, func(t *testing.T) {
 			t.Parallel()
 			w := startWeighted(t, "")
-			resolver := proxybed.CoreDNS(t, w.front, w.agent.DNSAddr)
+			resolver := proxybed.CoreDNS(t, w.front, w.Consul.DNSAddr)
 			hasWeights := func(want bool) func() error {
 				return func() error {
 					query := new(dns.Msg).SetQuestion("api.service.consul.", dns.TypeSRV).SetEdns0(4096, false)
@@ -200,12 +185,12 @@ func TestCoreDNSLosesNoQueryWithCapsync(t *testing.T) {
 			}
 			testbed.Eventually(t, "it asks capsync", hasWeights(true))
 			stop := meanwhile(t, func() { _ = hasWeights(true)() })
-			w.daemon.Signal(signal)
+			w.Daemon.Signal(signal)
 			testbed.Eventually(t, "it asks Consul", hasWeights(false))
 			testbed.Throughout(t, time.Second, "it asks Consul", hasWeights(false))
 			stop()
-			w.daemon.Kill()
-			w.start()
+			w.Daemon.Kill()
+			w.Start()
 			testbed.Eventually(t, "it asks capsync again", hasWeights(true))
 		})
 	}
@@ -232,7 +217,7 @@ func TestNginxSeesThreeInstancesUnlessConsulTruncates(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			w := startWeighted(t, c.consul)
-			proxy := proxybed.Nginx(t, proxybed.Config{Resolver: w.agent.DNSAddr})
+			proxy := proxybed.Nginx(t, proxybed.Config{Resolver: w.Consul.DNSAddr})
 			testbed.Eventually(t, "it uses that many", func() error {
 				served, err := w.spread(proxy, 12)
 				if err == nil && inUse(served) != c.instances {
@@ -252,7 +237,7 @@ func TestAProxyWithCapsyncAsItsOnlyNameserver(t *testing.T) {
 	nginx := proxybed.Nginx(t, proxybed.Config{Resolver: w.front})
 	testbed.Eventually(t, "HAProxy follows the weights", w.gets(haproxy, 12, 0.5))
 	testbed.Eventually(t, "nginx follows the weights", w.gets(nginx, 12, 0.5))
-	w.daemon.Kill()
+	w.Daemon.Kill()
 	w.put(1, guard.Withhold, 1)
 	testbed.Eventually(t, "HAProxy has no server left", func() error {
 		if status := fetch(t, haproxy); status != http.StatusServiceUnavailable {
@@ -264,7 +249,7 @@ func TestAProxyWithCapsyncAsItsOnlyNameserver(t *testing.T) {
 	if status := fetch(t, proxybed.Nginx(t, proxybed.Config{Resolver: w.front})); status != http.StatusBadGateway {
 		t.Errorf("a new nginx answers %d", status)
 	}
-	w.start()
+	w.Start()
 	testbed.Eventually(t, "HAProxy is back", w.gets(haproxy, 11, 11.0/21))
 	testbed.Eventually(t, "nginx is back", w.gets(nginx, 11, 11.0/21))
 }

@@ -9,19 +9,19 @@ import (
 	"net/http"
 	"testing"
 
+	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // pool is a daemon that guards two instances on real Consul: one behind the limiter under test, and a spare.
 type pool struct {
-	t           *testing.T
-	agent       *consulbed.Agent
-	daemon      *capsyncbed.Daemon
-	addr, spare string
+	*rig.Rig
+	addr string
 	// restart brings the limiter back with its whole limit.
 	restart func()
 }
@@ -29,17 +29,14 @@ type pool struct {
 func startPool(t *testing.T, start limiter, probeSettings string) *pool {
 	port := testbed.Must(testbed.FreePorts(1))[0]
 	stop := start(t, port)
-	p := &pool{t: t, agent: consulbed.Start(t, consulbed.Options{}), addr: testbed.Addr(port)}
-	p.spare = limited.Start(t, limited.Config{Limit: 1_000_000}).Addr()
+	p := &pool{Rig: rig.New(t, rig.Agent), addr: testbed.Addr(port)}
+	p.Add("api", "spare", limited.Config{Limit: 1_000_000})
 	p.restart = func() {
 		stop()
 		stop = start(t, port)
 	}
-	if err := p.agent.Register(consulbed.Service{Name: "api", ID: "tested", Addr: p.addr}, consulbed.Service{Name: "api", ID: "spare", Addr: p.spare}); err != nil {
-		t.Fatal(err)
-	}
-	p.daemon = capsyncbed.StartReady(t, fmt.Sprintf(`
-consul { address = %q }
+	p.Register(consulbed.Service{Name: "api", ID: "tested", Addr: p.addr})
+	p.Guard(fmt.Sprintf(`
 service "api" {
   min_headroom_pct = 30
   min_available    = 1
@@ -51,32 +48,27 @@ service "api" {
     max_quota_pct = 100
     %s
   }
-}`, p.agent.Addr, probeSettings))
+}`, probeSettings))
 	return p
 }
 
 // await waits for a verdict and its reason, and for DNS to agree.
 func (p *pool) await(verdict guard.Verdict, reason guard.Reason, served ...string) guard.Record {
-	p.t.Helper()
-	var record guard.Record
-	testbed.Eventually(p.t, fmt.Sprintf("the verdict is %s (%s)", verdict, reason), func() error {
-		in, err := p.daemon.Instance("tested")
-		if record = in.Record; err == nil && (in.Verdict != verdict || in.Reason != reason && in.UnknownReason != reason) {
-			err = fmt.Errorf("it is %s (%s, %s: %s)", in.Verdict, in.Reason, in.UnknownReason, in.Detail)
-		}
-		return err
+	p.Helper()
+	in := p.Await("tested", fmt.Sprintf("is %s (%s)", verdict, reason), func(in client.Instance) bool {
+		return in.Verdict == verdict && (in.Reason == reason || in.UnknownReason == reason)
 	})
-	testbed.Eventually(p.t, "DNS follows", p.agent.Serves("api", served...))
-	return record
+	p.AwaitServing("api", served...)
+	return in.Record
 }
 
 // spend sends client requests, and gives how many were refused.
 func (p *pool) spend(n int) (refused int) {
-	p.t.Helper()
+	p.Helper()
 	for range n {
 		response, err := http.Get("http://" + p.addr + "/")
 		if err != nil {
-			p.t.Fatal(err)
+			p.Fatal(err)
 		}
 		testbed.Must(io.Copy(io.Discard, response.Body))
 		if response.Body.Close(); response.StatusCode != http.StatusOK {
@@ -87,14 +79,14 @@ func (p *pool) spend(n int) (refused int) {
 }
 
 func (p *pool) expectProbeToSay(state guard.State, reset bool) {
-	p.t.Helper()
+	p.Helper()
 	// nginx cannot refill more slowly than once a minute, so one probe may get through.
-	testbed.Eventually(p.t, fmt.Sprintf("capsync probe says %s, with a reset: %v", state, reset), func() error {
+	testbed.Eventually(p, fmt.Sprintf("capsync probe says %s, with a reset: %v", state, reset), func() error {
 		var got struct {
 			State  guard.State
 			ResetS *float64 `json:"reset_s"`
 		}
-		result := capsyncbed.Run(p.t, "probe", "--json", "--config", p.daemon.Config, "--service", "api", "--id", "tested")
+		result := capsyncbed.Run(p, "probe", "--json", "--config", p.Daemon.Config, "--service", "api", "--id", "tested")
 		if err := json.Unmarshal([]byte(result.Stdout), &got); err != nil || got.State != state || (got.ResetS != nil) != reset {
 			return fmt.Errorf("it says %+v", result)
 		}
@@ -110,22 +102,22 @@ func TestInstanceLeavesBeforeALimiterWithFiguresRefuses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := startPool(t, start, "")
-			record := p.await(guard.CapacityVerified, guard.ReasonHeadroomOK, p.addr, p.spare)
+			record := p.await(guard.CapacityVerified, guard.ReasonHeadroomOK, "tested", "spare")
 			if q := record.Quotas; len(q) != 1 || q[0].Limit != limit || q[0].Unit != guard.UnitRequests || q[0].ResetS == nil {
 				t.Errorf("quotas: %+v", q)
 			}
 			if refused := p.spend(limit * 3 / 4); refused != 0 {
 				t.Fatalf("%d requests were refused", refused)
 			}
-			p.await(guard.InsufficientHeadroom, guard.ReasonLowHeadroom, p.spare)
+			p.await(guard.InsufficientHeadroom, guard.ReasonLowHeadroom, "spare")
 			p.expectProbeToSay(guard.Measured, true)
 
 			p.spend(limit / 4)
-			p.await(guard.InsufficientHeadroom, guard.ReasonThrottled, p.spare)
+			p.await(guard.InsufficientHeadroom, guard.ReasonThrottled, "spare")
 			p.expectProbeToSay(guard.Throttled, true)
 
 			p.restart()
-			p.await(guard.CapacityVerified, guard.ReasonHeadroomOK, p.addr, p.spare)
+			p.await(guard.CapacityVerified, guard.ReasonHeadroomOK, "tested", "spare")
 		})
 	}
 }
@@ -142,15 +134,15 @@ func TestInstanceLeavesOnceASilentLimiterRefuses(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := startPool(t, c.start, c.settings)
-			p.await(guard.LivenessOnly, "no_rate_limit_signal", p.addr, p.spare)
+			p.await(guard.LivenessOnly, "no_rate_limit_signal", "tested", "spare")
 			if p.spend(limit+20) == 0 {
 				t.Fatal("the limiter refused nothing")
 			}
-			p.await(guard.InsufficientHeadroom, guard.ReasonThrottled, p.spare)
+			p.await(guard.InsufficientHeadroom, guard.ReasonThrottled, "spare")
 			p.expectProbeToSay(guard.Throttled, c.statesWait)
 
 			p.restart()
-			p.await(guard.LivenessOnly, "no_rate_limit_signal", p.addr, p.spare)
+			p.await(guard.LivenessOnly, "no_rate_limit_signal", "tested", "spare")
 		})
 	}
 }

@@ -7,8 +7,6 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"strconv"
 	"testing"
 	"time"
@@ -33,15 +31,6 @@ func run(t *testing.T, port int, program string, args ...string) (stop func()) {
 	return proxybed.Run(t, testbed.Addr(port), program, args...).Kill
 }
 
-func writeFile(t *testing.T, name, content string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
-}
-
 func application(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ok") }
 
 func backend(t *testing.T) string {
@@ -61,7 +50,7 @@ func nginx(t *testing.T, port int) func() {
 }
 
 func traefik(t *testing.T, port int) func() {
-	routes := writeFile(t, "routes.yml", fmt.Sprintf(`
+	routes := testbed.TempFile(t, "routes.yml", fmt.Sprintf(`
 http:
   routers:
     api: {rule: "PathPrefix(%[1]s/%[1]s)", service: api, middlewares: [limit]}

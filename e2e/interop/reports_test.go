@@ -9,24 +9,21 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
-	"github.com/capsync/capsync/internal/testbed/capsyncbed"
-	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
 	"github.com/capsync/capsync/internal/testbed/proxybed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func TestAProxysReportsMoveItsTrafficOffAShortInstance(t *testing.T) {
 	for name, start := range proxies {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			agent, syslog := consulbed.Start(t, consulbed.Options{}), udpAddress()
-			short, spare := limited.Start(t, limited.Config{Limit: 1_000_000}), limited.Start(t, limited.Config{Limit: 1_000_000})
-			if err := agent.Register(consulbed.Service{Name: "api", ID: "short", Addr: short.Addr()}, consulbed.Service{Name: "api", ID: "spare", Addr: spare.Addr()}); err != nil {
-				t.Fatal(err)
-			}
-			d := capsyncbed.StartReady(t, fmt.Sprintf("consul { address = %q }\nsyslog { listen = %q }\nservice \"api\" {\nprobe \"none\" {}\n}", agent.Addr, syslog))
-			testbed.Eventually(t, "both are in DNS", agent.Serves("api", short.Addr(), spare.Addr()))
-			proxy := start(t, proxybed.Config{Resolver: agent.DNSAddr, Syslog: syslog})
+			r, syslog := rig.New(t, rig.Agent), testbed.FreeAddr()
+			short := r.Add("api", "short", limited.Config{Limit: 1_000_000})
+			r.Add("api", "spare", limited.Config{Limit: 1_000_000})
+			d := r.Guard(fmt.Sprintf("syslog { listen = %q }\n", syslog) + rig.Service("api", rig.NoProbe))
+			r.AwaitServing("api", "short", "spare")
+			proxy := start(t, proxybed.Config{Resolver: r.Consul.DNSAddr, Syslog: syslog})
 			for _, id := range []string{"short", "spare"} {
 				testbed.Eventually(t, "reports verify "+id, func() error {
 					fetch(t, proxy)

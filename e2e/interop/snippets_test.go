@@ -41,8 +41,6 @@ func (in *inbox) Report(r report.Report, _ time.Time) report.Outcome {
 
 func (*inbox) Settle(context.Context) error { return nil }
 
-func udpAddress() string { return testbed.Addr(testbed.Must(testbed.FreePorts(1))[0]) }
-
 func unixAddress(t *testing.T) string {
 	dir := testbed.Must(os.MkdirTemp("", "syslog")) // a test's own folder may be too long for a socket
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
@@ -84,7 +82,7 @@ func instance(t *testing.T, host string, status int, header http.Header) string 
 	return server.Listener.Addr().String()
 }
 
-func fetch(t *testing.T, addr string) int {
+func fetch(t testing.TB, addr string) int {
 	t.Helper()
 	response, err := http.Get("http://" + addr + "/")
 	if err != nil {
@@ -121,7 +119,7 @@ func TestSnippetsSendEveryDialectAndNothingElse(t *testing.T) {
 			name, syslog, host string
 			header             http.Header
 		}{
-			{"all over UDP", udpAddress(), "127.0.0.1", everyDialect()},
+			{"all over UDP", testbed.FreeAddr(), "127.0.0.1", everyDialect()},
 			{"few from IPv6 over a Unix socket", unixAddress(t), "::1", few},
 		} {
 			t.Run(name+", "+c.name, func(t *testing.T) {
@@ -143,7 +141,7 @@ func TestSnippetsSendEveryDialectAndNothingElse(t *testing.T) {
 }
 
 func TestNginxReportsEachAttempt(t *testing.T) {
-	in := openInbox(t, udpAddress())
+	in := openInbox(t, testbed.FreeAddr())
 	refusing := instance(t, "127.0.0.1", http.StatusTooManyRequests, http.Header{"Retry-After": {"9"}})
 	serving := instance(t, "127.0.0.1", http.StatusOK, http.Header{"X-Ratelimit-Remaining": {"59"}})
 	fetch(t, proxybed.Nginx(t, proxybed.Config{Servers: []string{refusing, serving}, Syslog: in.address}))
@@ -156,8 +154,8 @@ func TestNginxReportsEachAttempt(t *testing.T) {
 }
 
 func TestOnlyAnInstancesOwn503IsReportedByHAProxy(t *testing.T) {
-	in := openInbox(t, udpAddress())
-	for _, servers := range [][]string{nil, {udpAddress()}} { // none, and one that is down
+	in := openInbox(t, testbed.FreeAddr())
+	for _, servers := range [][]string{nil, {testbed.FreeAddr()}} { // none, and one that is down
 		if status := fetch(t, proxybed.HAProxy(t, proxybed.Config{Servers: servers, Syslog: in.address})); status != http.StatusServiceUnavailable {
 			t.Fatalf("HAProxy answered %d", status)
 		}

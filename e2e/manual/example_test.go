@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/testbed"
 )
 
 var update = flag.Bool("update", false, "redraw the picture of the worked example")
@@ -92,7 +93,7 @@ func turns(t *testing.T, moments []moment) (out, back int) {
 
 func TestTheWorkedExampleIsWhatTheGuardDoes(t *testing.T) {
 	t.Parallel()
-	moments, page := replay(), read("docs/how-it-decides.md")
+	moments, page := replay(), testbed.Shipped("docs/how-it-decides.md")
 	out, back := turns(t, moments)
 	want := []string{
 		fmt.Sprintf("allows %d,%03d requests a minute, and gets %d a second", exampleLimit/1000, exampleLimit%1000, examplePerS),
@@ -119,7 +120,7 @@ func TestTheWorkedExampleIsWhatTheGuardDoes(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	if read(picture) != drawn {
+	if testbed.Shipped(picture) != drawn {
 		t.Errorf("%s is out of date: run this test with -update", picture)
 	}
 }

@@ -13,8 +13,6 @@ import (
 
 func fromRoot(path string) string { return filepath.Join("..", "..", path) }
 
-func read(path string) string { return string(testbed.Must(os.ReadFile(fromRoot(path)))) }
-
 // pages names each page of the manual, from the top of the checkout.
 func pages() []string {
 	names := []string{"README.md", "CONTRIBUTING.md"}
@@ -24,31 +22,7 @@ func pages() []string {
 	return names
 }
 
-var fenced = regexp.MustCompile("(?ms)^```([^\n]*)\n(.*?)^```")
-
-// blocks gives a page's code in one language.
-func blocks(page, language string) (code []string) {
-	for _, m := range fenced.FindAllStringSubmatch(read(page), -1) {
-		if m[1] == language {
-			code = append(code, m[2])
-		}
-	}
-	return code
-}
-
-// block is the first of those that holds some text.
-func block(t *testing.T, page, language, holding string) string {
-	t.Helper()
-	for _, code := range blocks(page, language) {
-		if strings.Contains(code, holding) {
-			return code
-		}
-	}
-	t.Fatalf("%s has no %s block with %q", page, language, holding)
-	return ""
-}
-
-func prose(page string) string { return fenced.ReplaceAllString(read(page), "") }
+func prose(page string) string { return testbed.Fenced.ReplaceAllString(testbed.Shipped(page), "") }
 
 // anchors gives a page's headings as GitHub names them.
 func anchors(page string) (names []string) {
@@ -79,7 +53,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 
 func TestTheREADMELeadsToEveryPage(t *testing.T) {
 	t.Parallel()
-	readme := read("README.md")
+	readme := testbed.Shipped("README.md")
 	for _, page := range pages()[1:] {
 		if !strings.Contains(readme, "]("+page+")") {
 			t.Errorf("README.md has no link to %s", page)
@@ -89,9 +63,9 @@ func TestTheREADMELeadsToEveryPage(t *testing.T) {
 
 func TestEveryMakeTargetShownExists(t *testing.T) {
 	t.Parallel()
-	makefile, shown := read("Makefile"), regexp.MustCompile("(?m)(?:^|`)make ([a-z-]+)")
+	makefile, shown := testbed.Shipped("Makefile"), regexp.MustCompile("(?m)(?:^|`)make ([a-z-]+)")
 	for _, page := range pages() {
-		for _, m := range shown.FindAllStringSubmatch(read(page), -1) {
+		for _, m := range shown.FindAllStringSubmatch(testbed.Shipped(page), -1) {
 			if !strings.Contains(makefile, "\n"+m[1]+":") {
 				t.Errorf("%s shows make %s, which the Makefile lacks", page, m[1])
 			}

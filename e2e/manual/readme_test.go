@@ -2,7 +2,6 @@ package manual
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"strings"
@@ -14,70 +13,45 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
-	"github.com/capsync/capsync/internal/testbed/consulbed"
-	"github.com/capsync/capsync/internal/testbed/etcdbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
 	"github.com/capsync/capsync/internal/testbed/openaimock"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-// A registry starts with these servers as api-0, api-1 and so on. It gives its block of the
-// config, and a check that its strictest client gets exactly the instances with these indexes.
-type registry func(t *testing.T, servers []*limited.Server) (block string, serves func(...int) func() error)
-
-func onConsul(t *testing.T, servers []*limited.Server) (string, func(...int) func() error) {
-	agent := consulbed.Start(t, consulbed.Options{})
-	for i, s := range servers {
-		testbed.Check(t, agent.Register(consulbed.Service{Name: "api", ID: fmt.Sprint("api-", i), Addr: s.Addr()}))
-	}
-	return fmt.Sprintf("consul { address = %q }\n", agent.Addr), func(indexes ...int) func() error {
-		var addrs []string
-		for _, i := range indexes {
-			addrs = append(addrs, servers[i].Addr())
-		}
-		return agent.Passes("api", addrs...)
-	}
-}
-
-func onEtcd(t *testing.T, servers []*limited.Server) (string, func(...int) func() error) {
-	etcd := etcdbed.Start(t, etcdbed.Options{Binary: true})
-	for i, s := range servers {
-		etcd.Put(t, fmt.Sprint("/services/api/api-", i), fmt.Sprintf(`{"Addr":%q}`, s.Addr()))
-	}
-	block, _, _ := strings.Cut(testbed.Block(t, "docs/etcd.md", "hcl", "advertise"), `service "api"`)
-	return strings.Replace(block, "127.0.0.1:2379", etcd.Endpoints()[0], 1), func(indexes ...int) func() error {
-		var ids []string
-		for _, i := range indexes {
-			ids = append(ids, fmt.Sprint("api-", i))
-		}
-		return etcd.Holds(t, "/available/api/", ids...)
-	}
-}
 
 // e2e/interop runs the same config behind HAProxy.
 func TestTheREADMEsFirstConfigTakesOutOnlyWhatOthersCanRelieve(t *testing.T) {
 	t.Parallel()
-	for name, start := range map[string]registry{"Consul": onConsul, "etcd": onEtcd} {
-		t.Run(name, func(t *testing.T) {
+	for _, kind := range []rig.Kind{rig.Agent, rig.Etcd} {
+		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			var servers []*limited.Server
-			for i := range 3 {
-				servers = append(servers, limited.Start(t, limited.Config{Limit: 1e6, NoFigures: i == 2}))
+			r := rig.New(t, kind)
+			roomy, short := r.Add("api", "roomy", limited.Config{Limit: 1e6}), r.Add("api", "short", limited.Config{Limit: 1e6})
+			silent := r.Add("api", "silent", limited.Config{Limit: 1e6, NoFigures: true})
+			// In Consul, it is what the strictest client gets.
+			serves := func(instances ...rig.Instance) func() error {
+				var ids, addrs []string
+				for _, in := range instances {
+					ids, addrs = append(ids, in.ID), append(addrs, in.Addr())
+				}
+				if kind == rig.Etcd {
+					return r.Serves("api", ids...)
+				}
+				return r.Consul.Passes("api", addrs...)
 			}
-			servers[1].SetHeadroom(5)
-			block, serves := start(t, servers)
-			d := capsyncbed.StartReady(t, block+testbed.Block(t, "README.md", "hcl", `service "api"`))
-			d.Await(t, "api-2", "is unknown", func(in client.Instance) bool { return in.Reason == guard.ReasonCapacityUnknown })
-			testbed.Eventually(t, "the short one is out, and the silent one is in", serves(0, 2))
+			short.SetHeadroom(5)
+			d := r.Guard(testbed.Block(t, "README.md", "hcl", `service "api"`))
+			d.AwaitReason(t, "silent", guard.ReasonCapacityUnknown)
+			testbed.Eventually(t, "the short one is out, and the silent one is in", serves(roomy, silent))
 
-			servers[0].SetHeadroom(5)
-			testbed.Eventually(t, "the silent one serves alone", serves(2))
-			servers[2].Spend(1e6)
-			testbed.Eventually(t, "the short ones take over once it refuses", serves(0, 1))
+			roomy.SetHeadroom(5)
+			testbed.Eventually(t, "the silent one serves alone", serves(silent))
+			silent.Spend(1e6)
+			testbed.Eventually(t, "the short ones take over once it refuses", serves(roomy, short))
 
 			if code := d.Stop(syscall.SIGTERM); code != 0 {
 				t.Errorf("the daemon ended with %d", code)
 			}
-			testbed.Eventually(t, "a stop brings all back", serves(0, 1, 2))
+			testbed.Eventually(t, "a stop brings all back", serves(roomy, short, silent))
 		})
 	}
 }
@@ -95,7 +69,7 @@ func TestTheREADMEsSecondConfigUsesBothQuotasAndMeetsNoRefusal(t *testing.T) {
 		t.Fatalf("the config names a vendor that no mock stands in for:\n%s", config)
 	}
 	d := capsyncbed.StartReady(t, config)
-	d.Await(t, "azure", "is known", func(client.Instance) bool { return true })
+	d.Await(t, "azure", "is known", capsyncbed.Known)
 	caller := http.Client{Transport: &client.Transport{Client: d.Client(), Endpoints: endpoints, Need: func(*http.Request) client.RouteRequest {
 		return client.RouteRequest{Service: "gpt-4o", Task: guard.Task{Need: guard.Amounts{"requests": 1, "tokens": 4000}}}
 	}}}

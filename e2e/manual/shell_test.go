@@ -1,7 +1,6 @@
 package manual
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,10 +29,8 @@ type shell struct {
 	roomy, short *limited.Server
 }
 
-func freeAddr() string { return testbed.Addr(testbed.Must(testbed.FreePorts(1))[0]) }
-
 func newShell(t *testing.T) *shell {
-	s := &shell{T: t, dir: t.TempDir(), listen: freeAddr()}
+	s := &shell{T: t, dir: t.TempDir(), listen: testbed.FreeAddr()}
 	bin := t.TempDir()
 	for link, target := range map[string]string{
 		filepath.Join(bin, "capsync"):     testbed.Must(capsyncbed.Binary()),
@@ -43,7 +40,7 @@ func newShell(t *testing.T) *shell {
 		testbed.Must(0, os.Symlink(target, link))
 	}
 	// Until a test starts Consul, its address is one where nothing listens.
-	s.env = []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "HOME=" + s.dir, "CAPSYNC_ADDR=" + s.listen, "CONSUL_HTTP_ADDR=" + freeAddr()}
+	s.env = []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "HOME=" + s.dir, "CAPSYNC_ADDR=" + s.listen, "CONSUL_HTTP_ADDR=" + testbed.FreeAddr()}
 	s.swaps = []string{"127.0.0.1:9585", s.listen}
 	return s
 }
@@ -78,7 +75,7 @@ func (s *shell) awaitDNS(servers ...*limited.Server) {
 
 // save writes the config of a page that holds some text.
 func (s *shell) save(file, page, holding string) {
-	config := fmt.Sprintf("listen = %q\n%s", s.listen, s.swapped(block(s.T, page, "hcl", holding)))
+	config := fmt.Sprintf("listen = %q\n%s", s.listen, s.swapped(testbed.Block(s.T, page, "hcl", holding)))
 	testbed.Must(0, os.WriteFile(filepath.Join(s.dir, file), []byte(config), 0o600))
 }
 
@@ -104,39 +101,16 @@ func (s *shell) run(command string, want ...string) {
 	}
 	cmd := exec.Command("sh", "-c", s.swapped(command))
 	cmd.Dir, cmd.Env = s.dir, s.env
-	p := testbed.Must(testbed.Start(cmd))
+	p := testbed.Run(s, cmd)
 	if isDaemon {
 		s.daemon = &capsyncbed.Daemon{Process: p, Addr: s.listen}
-		s.Cleanup(func() {
-			if p.Kill(); s.Failed() || strings.Contains(p.Output(), "DATA RACE") {
-				s.Errorf("the daemon's log:\n%s", p.Output())
-			}
-		})
 		testbed.Eventually(s, "the daemon is ready", s.daemon.Ready)
 		return
 	}
 	if code := p.Wait(testbed.Patience); code != 0 {
 		s.Fatalf("%s\nexited with %d:\n%s", command, code, p.Output())
 	}
-	if err := holds(p.Output(), want...); err != nil {
+	if err := testbed.Holds(p.Output(), want...); err != nil {
 		s.Errorf("%s\n%v", command, err)
 	}
-}
-
-// awaitStatus waits until the API's status has some text.
-func (s *shell) awaitStatus(text string) {
-	s.Helper()
-	testbed.Eventually(s, "the status has it", func() error {
-		body, err := s.daemon.Get("/v1/status")
-		return errors.Join(err, holds(string(body), text))
-	})
-}
-
-func holds(text string, parts ...string) error {
-	for _, part := range parts {
-		if !strings.Contains(text, part) {
-			return fmt.Errorf("%q is not in:\n%s", part, text)
-		}
-	}
-	return nil
 }

@@ -24,7 +24,7 @@ var walkthroughs = []struct {
 		s.save("capsync.hcl", "README.md", `service "api"`)
 		s.run(c[0])
 		s.awaitDNS(s.roomy)
-		s.awaitStatus("low_headroom")
+		s.daemon.AwaitText(s, "/v1/status", "low_headroom")
 		s.run(c[1], "api-1", "api-2", "withhold")
 	}},
 	{"README.md", "llm.hcl", 2, func(s *shell, c []string) {
@@ -41,7 +41,7 @@ var walkthroughs = []struct {
 	}},
 	{"docs/api.md", "capsync status", 2, func(s *shell, c []string) {
 		s.guardAPI()
-		s.awaitStatus("low_headroom")
+		s.daemon.AwaitText(s, "/v1/status", "low_headroom")
 		for _, command := range c {
 			s.run(command, `"withhold"`, `"since"`, `"evidence"`, `"headroom_pct"`)
 		}
@@ -57,7 +57,7 @@ var walkthroughs = []struct {
 		s.run(c[0], "true")
 		s.save("capsync.hcl", "docs/consul.md", `"catalog"`)
 		s.run("capsync run --config capsync.hcl")
-		s.awaitStatus("CAPACITY_VERIFIED")
+		s.daemon.AwaitText(s, "/v1/status", "CAPACITY_VERIFIED")
 	}},
 	{"docs/consul.md", "consul acl", 2, func(s *shell, c []string) {
 		s.startConsul(consulbed.Options{ACL: true})
@@ -68,18 +68,18 @@ var walkthroughs = []struct {
 		s.registerAPI()
 		s.save("capsync.hcl", "README.md", `service "api"`)
 		s.run(c[0])
-		s.awaitStatus("low_headroom")
+		s.daemon.AwaitText(s, "/v1/status", "low_headroom")
 		s.run(c[1], "api", "No reports")
 		s.awaitDNS(s.roomy, s.short)
 		s.daemon.Stop(syscall.SIGTERM)
-		if err := holds(s.daemon.Output(), "WITHHELD"); err != nil {
+		if err := testbed.Holds(s.daemon.Output(), "WITHHELD"); err != nil {
 			s.Error(err)
 		}
 	}},
 	{"docs/operations.md", "capsync override", 3, func(s *shell, c []string) {
 		s.guardAPI()
 		s.run(c[0])
-		s.awaitStatus(`"reason":"override"`)
+		s.daemon.AwaitText(s, "/v1/status", `"reason":"override"`)
 		s.run(c[1])
 		s.run(c[2])
 		s.awaitDNS(s.roomy, s.short)
@@ -96,7 +96,7 @@ var walkthroughs = []struct {
 		s.run("capsync validate --config capsync.hcl", "api")
 	}},
 	{"docs/receipts.md", "verify", 2, func(s *shell, c []string) {
-		s.run(block(s.T, "docs/receipts.md", "sh", "keygen"))
+		s.run(testbed.Block(s.T, "docs/receipts.md", "sh", "keygen"))
 		s.run(c[0])
 		s.run(c[1], "api-1", "120")
 	}},
@@ -104,7 +104,7 @@ var walkthroughs = []struct {
 		s.registerAPI()
 		s.save("capsync.hcl", "docs/reports.md", `probe "none"`)
 		s.run("capsync run --config capsync.hcl")
-		s.awaitStatus("api-2")
+		s.daemon.AwaitText(s, "/v1/status", "api-2")
 		s.run(c[0], `"accepted":1`)
 		s.awaitDNS(s.roomy)
 	}},
@@ -131,7 +131,7 @@ func TestTheManualsCommandsDoWhatItSays(t *testing.T) {
 	for _, w := range walkthroughs {
 		t.Run(w.page+" "+w.holding, func(t *testing.T) {
 			t.Parallel()
-			shown := commands(block(t, w.page, "sh", w.holding))
+			shown := commands(testbed.Block(t, w.page, "sh", w.holding))
 			if len(shown) != w.commands {
 				t.Fatalf("the block has %d commands, and the test runs %d", len(shown), w.commands)
 			}
@@ -144,10 +144,10 @@ func TestEveryShellBlockIsRun(t *testing.T) {
 	t.Parallel()
 	var run []string
 	for _, w := range walkthroughs {
-		run = append(run, block(t, w.page, "sh", w.holding))
+		run = append(run, testbed.Block(t, w.page, "sh", w.holding))
 	}
 	for _, page := range pages() {
-		for _, code := range blocks(page, "sh") {
+		for _, code := range testbed.Blocks(page, "sh") {
 			elsewhere := slices.ContainsFunc(runElsewhere, func(e [2]string) bool { return e[0] == page && strings.Contains(code, e[1]) })
 			if !elsewhere && !slices.Contains(run, code) {
 				t.Errorf("no walkthrough runs this block of %s:\n%s", page, code)
@@ -164,7 +164,7 @@ func TestTheMCPHostsConfigStartsTheServer(t *testing.T) {
 			Args    []string
 		}
 	}
-	testbed.Must(0, json.Unmarshal([]byte(block(t, "docs/agents.md", "json", "mcpServers")), &host))
+	testbed.Must(0, json.Unmarshal([]byte(testbed.Block(t, "docs/agents.md", "json", "mcpServers")), &host))
 	server := host.MCPServers["capsync"]
 	const hello = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"host","version":"1"}}}`
 	// The input stays open until the answer has come.

@@ -1,7 +1,6 @@
 package page_test
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -16,43 +15,18 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
-	"github.com/capsync/capsync/internal/testbed/etcdbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // probedServices guards every service, and follows its quota at once.
-const probedServices = `
-	service "*" {
-		hold    = "0s"
-		weights = true
-		probe "headers" {
-			path          = "` + limited.QuotaPath + `"
-			interval      = "1s"
-			max_quota_pct = 100
-		}
-	}`
-
-func etcdCatalog(cluster *etcdbed.Cluster) string {
-	return fmt.Sprintf(`
-		etcd {
-			endpoints = %q
-			catalog "plain" {
-				source    = "/services/"
-				advertise = "/available/"
-			}
-		}`, cluster.Endpoints())
-}
+var probedServices = rig.Service("*", `hold = "0s"`, "weights = true", rig.FreeProbe("1s"))
 
 // register starts a rate-limited server, and registers it under the id's first word.
-func register(t *testing.T, agent *consulbed.Agent, id, tier string, cfg limited.Config) *limited.Server {
-	t.Helper()
-	server := limited.Start(t, cfg)
+func register(r *rig.Rig, id, tier string, cfg limited.Config) *limited.Server {
+	r.Helper()
 	name, _, _ := strings.Cut(id, "-")
-	meta := map[string]string{"capsync-tier": tier}
-	if err := agent.Register(consulbed.Service{Name: name, ID: id, Addr: server.Addr(), Tags: []string{"capsync"}, Meta: meta}); err != nil {
-		t.Fatal(err)
-	}
-	return server
+	return r.AddAs(consulbed.Service{Name: name, ID: id, Tags: []string{"capsync"}, Meta: map[string]string{"capsync-tier": tier}}, cfg).Server
 }
 
 // prints runs a command until it ends as it should: a starved daemon can be without fresh evidence for a moment.
@@ -69,11 +43,11 @@ func prints(t *testing.T, d *capsyncbed.Daemon, code int, part string, args ...s
 
 func TestEveryViewFollowsTheRealDaemon(t *testing.T) {
 	t.Parallel()
-	agent := consulbed.Start(t, consulbed.Options{})
-	register(t, agent, "api-1", "free", limited.Config{})
-	short := register(t, agent, "api-2", "free", limited.Config{})
+	r := rig.New(t, rig.Agent)
+	register(r, "api-1", "free", limited.Config{})
+	short := register(r, "api-2", "free", limited.Config{})
 	short.SetHeadroom(2)
-	d := capsyncbed.StartReady(t, fmt.Sprintf("consul { address = %q }", agent.Addr)+probedServices)
+	d := r.Guard(probedServices)
 	p := open(t, "http://"+d.Addr)
 	p.shows(".row[data-state=withheld]", "n1/api-2", "20 of 1k", "headroom below the threshold")
 	p.shows(".row[data-state=advertised]", "capacity verified, by probe", "weight ", " req/s")
@@ -86,15 +60,7 @@ func TestEveryViewFollowsTheRealDaemon(t *testing.T) {
 	prints(t, d, 3, "Unplaced: requests=1\n", "route", "api", "--need", "requests=1", "--reserve", "0s")
 	prints(t, d, 0, "Gave back", "route", "--release", answer.Reservation)
 	prints(t, d, 0, "Directive: proceed", "route", "api", "--need", "requests=900", "--reserve", "0s")
-	testbed.Eventually(t, "the metrics show the headroom", func() error {
-		body, err := d.Get("/metrics")
-		for _, part := range []string{`resource_id="api-2",service="api"} 0.02`, `capsync_probes_total{service="api",state="measured"}`, "capsync_registry_writes_total"} {
-			if err == nil && !bytes.Contains(body, []byte(part)) {
-				err = fmt.Errorf("they lack %s", part)
-			}
-		}
-		return err
-	})
+	d.AwaitText(t, "/metrics", `resource_id="api-2",service="api"} 0.02`, `capsync_probes_total{service="api",state="measured"}`, "capsync_registry_writes_total")
 
 	short.Refill()
 	p.shows("#changes", "withheld → advertised")
@@ -104,21 +70,21 @@ func TestEveryViewFollowsTheRealDaemon(t *testing.T) {
 
 func TestSaysWhatAFrozenConsulOrDaemonKeepsBack(t *testing.T) {
 	t.Parallel()
-	agent := consulbed.Start(t, consulbed.Options{})
-	register(t, agent, "api-1", "free", limited.Config{})
-	second := register(t, agent, "api-2", "free", limited.Config{})
-	d := capsyncbed.StartReady(t, fmt.Sprintf("consul { address = %q }", agent.Addr)+probedServices)
+	r := rig.New(t, rig.Agent)
+	register(r, "api-1", "free", limited.Config{})
+	second := register(r, "api-2", "free", limited.Config{})
+	d := r.Guard(probedServices)
 	p := open(t, "http://"+d.Addr)
 	p.has("#headline .title", "All clear")
 
-	agent.Signal(syscall.SIGSTOP)
-	defer agent.Signal(syscall.SIGCONT)
+	r.Consul.Signal(syscall.SIGSTOP)
+	defer r.Consul.Signal(syscall.SIGCONT)
 	second.SetHeadroom(2)
 	p.shows(".row[data-state=unpublished]", "n1/api-2", "not yet withheld", "since ", "clients still see it advertised")
 	p.has("#totals [data-state=withheld] b, .summary", "0", "2 of 2 serving")
 	p.shows("#headline", "1 not published yet")
 	p.shows(".change:first-child", "advertised → not yet withheld")
-	agent.Signal(syscall.SIGCONT)
+	r.Consul.Signal(syscall.SIGCONT)
 	p.shows(".row[data-state=withheld]", "n1/api-2")
 
 	// These words are for a request that is still open. One that has timed out is "unreachable".
@@ -131,14 +97,13 @@ func TestSaysWhatAFrozenConsulOrDaemonKeepsBack(t *testing.T) {
 
 func TestTwoDaemonsOnEtcdEachNameTheOthersServices(t *testing.T) {
 	t.Parallel()
-	cluster, server := etcdbed.Start(t, etcdbed.Options{}), limited.Start(t, limited.Config{})
+	r, server := rig.New(t, rig.Etcd), limited.Start(t, limited.Config{})
 	// Services are shared out by a hash of random names. With this many, each daemon gets some.
 	const services = 24
 	for i := range services {
-		cluster.Put(t, fmt.Sprintf("/services/svc-%02d/a", i), server.Addr())
+		r.Register(consulbed.Service{Name: fmt.Sprintf("svc-%02d", i), ID: "a", Addr: server.Addr()})
 	}
-	config := etcdCatalog(cluster) + probedServices
-	first, second := capsyncbed.StartReady(t, config), capsyncbed.StartReady(t, config)
+	first, second := r.Guard(probedServices), r.Start()
 	var owner, service string
 	testbed.Eventually(t, "the second daemon guards a service", func() error {
 		status, err := second.Status()
@@ -160,10 +125,10 @@ func TestTwoDaemonsOnEtcdEachNameTheOthersServices(t *testing.T) {
 
 func TestPeersAgreeOnWhoGrantsAndShowATakeover(t *testing.T) {
 	t.Parallel()
-	cluster := etcdbed.Start(t, etcdbed.Options{})
+	r := rig.New(t, rig.Etcd)
 	start := func() *capsyncbed.Daemon {
-		addr := testbed.Addr(testbed.Must(testbed.FreePorts(1))[0])
-		d := capsyncbed.Start(t, etcdCatalog(cluster)+fmt.Sprintf(`
+		addr := testbed.FreeAddr()
+		d := capsyncbed.Start(t, r.Block()+fmt.Sprintf(`
 			data_dir = %q
 			peers { advertise = %q }
 			service "llm" {

@@ -12,9 +12,9 @@ import (
 
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
-	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
 	"github.com/capsync/capsync/internal/testbed/load"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // TestScreenshot retakes docs/status-page.png, of the real daemon under clients that follow Consul's DNS:
@@ -22,17 +22,17 @@ import (
 //	go test -count=1 -tags screenshot -run Screenshot ./e2e/page
 func TestScreenshot(t *testing.T) {
 	const window, loadFor = 12 * time.Second, 34 * time.Second
-	agent := consulbed.Start(t, consulbed.Options{})
+	r := rig.New(t, rig.Agent)
 	testbed.Must(capsyncbed.Binary()) // so that no build runs inside the windows
 	origin := time.Now()
-	register(t, agent, "api-1", "standard", limited.Config{Limit: 1600, Window: window, Origin: origin})
-	register(t, agent, "api-2", "standard", limited.Config{Limit: 800, Window: window, Origin: origin.Add(-window / 4)})
-	register(t, agent, "api-3", "standard", limited.Config{Limit: 200, Window: window, Origin: origin})
-	register(t, agent, "llm-east", "standard", limited.Config{Limit: 2400, Window: time.Minute})
-	register(t, agent, "llm-west", "standard", limited.Config{Limit: 660, Window: time.Minute})
-	register(t, agent, "llm-spare", "premium", limited.Config{Limit: 2000, Window: time.Minute})
+	register(r, "api-1", "standard", limited.Config{Limit: 1600, Window: window, Origin: origin})
+	register(r, "api-2", "standard", limited.Config{Limit: 800, Window: window, Origin: origin.Add(-window / 4)})
+	register(r, "api-3", "standard", limited.Config{Limit: 200, Window: window, Origin: origin})
+	register(r, "llm-east", "standard", limited.Config{Limit: 2400, Window: time.Minute})
+	register(r, "llm-west", "standard", limited.Config{Limit: 660, Window: time.Minute})
+	register(r, "llm-spare", "premium", limited.Config{Limit: 2000, Window: time.Minute})
 	for id, headroom := range map[string]float64{"billing-1": 91, "billing-2": 84, "search-1": 63, "search-2": 77, "search-3": 70, "users-1": 96} {
-		register(t, agent, id, "standard", limited.Config{Limit: 50_000, Window: time.Hour}).SetHeadroom(headroom)
+		register(r, id, "standard", limited.Config{Limit: 50_000, Window: time.Hour}).SetHeadroom(headroom)
 	}
 	d := capsyncbed.StartReady(t, fmt.Sprintf(`
 		consul { address = %q }
@@ -44,7 +44,7 @@ func TestScreenshot(t *testing.T) {
 				interval      = "1s"
 				max_quota_pct = 10
 			}
-		}`, agent.Addr))
+		}`, r.Consul.Addr))
 	p := open(t, "http://"+d.Addr+"/#open=llm")
 	p.prefer("dark")
 	p.resize(1440, 860)
@@ -52,7 +52,7 @@ func TestScreenshot(t *testing.T) {
 	var clients sync.WaitGroup
 	for service, perS := range map[string]float64{"api": 100, "llm": 46} {
 		client := load.Client{Shape: load.Steady(perS), Duration: time.Until(origin.Add(loadFor)), Seed: 1,
-			Resolve: func(context.Context) ([]string, error) { return agent.LookupSRV(service) }}
+			Resolve: func(context.Context) ([]string, error) { return r.Consul.LookupSRV(service) }}
 		clients.Go(func() { t.Logf("%s: %+v", service, client.Run(t.Context(), time.Now())) })
 	}
 	clients.Wait()

@@ -102,9 +102,7 @@ func BenchmarkCostlyProbes(b *testing.B) {
 				add("costly", "huge", i)
 			}
 			agent := consulbed.Start(b, consulbed.Options{})
-			if err := agent.RegisterExternal(services...); err != nil {
-				b.Fatal(err)
-			}
+			testbed.Check(b, agent.RegisterExternal(services...))
 			capsyncbed.StartReady(b, fmt.Sprintf(costlyConfig, agent.Addr))
 			<-time.After(2 * interval) // by when each has been probed
 

@@ -29,7 +29,7 @@ func TestProbePrintsWhatTheManualShows(t *testing.T) {
 			w.Header().Set("x-ratelimit-"+name, value)
 		}
 	})
-	_, want, _ := strings.Cut(strings.ReplaceAll(fromManual(t, "probes.md", "$ capsync probe"), "127.0.0.1:8080", addr), "\n")
+	_, want, _ := strings.Cut(strings.ReplaceAll(testbed.Block(t, "docs/probes.md", "console", "$ capsync probe"), "127.0.0.1:8080", addr), "\n")
 	if got := capsync(t, probeArgs("http://"+addr+"/"), 0); got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
@@ -68,7 +68,7 @@ func TestProbeWithCredentialsAndBadUsage(t *testing.T) {
 		}
 		w.Header().Set("X-RateLimit-Remaining-Tokens", "25")
 	})
-	config := writeFile(t, `service "llm-*" {
+	config := testbed.TempFile(t, "file", `service "llm-*" {
   min_headroom_pct = 30
   probe "headers" {
     instance "eu-*" { limit = { tokens = 100 } }
@@ -78,7 +78,7 @@ func TestProbeWithCredentialsAndBadUsage(t *testing.T) {
 	capsync(t, probeArgs(addr+"/?key="+secret, "--json"), 0, `"headroom_pct": 50`)
 	capsync(t, probeArgs(addr, "-H", "api-key: "+secret), 0, "50.0% headroom")
 	capsync(t, probeArgs(addr, "--config", config, "--service", "llm-a", "--id", "eu-1"), 0, "THROTTLE: 25.0% headroom < 30.0%")
-	capsync(t, probeArgs(testbed.Addr(testbed.Must(testbed.FreePorts(1))[0])), 1, "unreachable")
+	capsync(t, probeArgs(testbed.FreeAddr()), 1, "unreachable")
 	capsync(t, probeArgs(addr, "--config", config, "--service", "web"), 2, `it has "llm-*"`)
 	capsync(t, probeArgs(addr, "--config", config), 2, "service")
 	capsync(t, probeArgs(addr, "-H", secret), 2, "Name: value")
@@ -94,9 +94,9 @@ func TestProbeWithAMethodAndABody(t *testing.T) {
 			w.Header().Set("RateLimit", "limit=10, remaining=5")
 		}
 	})
-	config := writeFile(t, "service \"llm\" {\n probe \"headers\" {\n instance \"*\" { body = \"own\" }\n}\n}")
+	config := testbed.TempFile(t, "file", "service \"llm\" {\n probe \"headers\" {\n instance \"*\" { body = \"own\" }\n}\n}")
 	capsync(t, probeArgs(addr, "-d", body), 0, "Request: POST ", "50.0% headroom")
-	capsync(t, probeArgs(addr, "-X", "put", "-d", "@"+writeFile(t, "\uFEFF"+body)), 0, "Request: PUT ", "50.0% headroom")
+	capsync(t, probeArgs(addr, "-X", "put", "-d", "@"+testbed.TempFile(t, "file", "\uFEFF"+body)), 0, "Request: PUT ", "50.0% headroom")
 	capsync(t, probeArgs(addr, "--config", config, "--service", "llm", "-d", body), 0, "50.0% headroom")
 	capsync(t, probeArgs(addr, "-X", "HEAD"), 0, "Request: HEAD ")
 	capsync(t, probeArgs(addr, "-X", "G T"), 2, "must be an HTTP method")
@@ -111,12 +111,12 @@ func TestReceiptCommands(t *testing.T) {
 	if mode := testbed.Must(os.Stat(key)).Mode().Perm(); mode != 0o600 {
 		t.Errorf("the private key has mode %o", mode)
 	}
-	before, spare := readFile(key)+readFile(jwks), filepath.Join(t.TempDir(), "key.json")
+	before, spare := testbed.ReadFile(key)+testbed.ReadFile(jwks), filepath.Join(t.TempDir(), "key.json")
 	capsync(t, []string{"receipt", "keygen", "--key", key, "--jwks", jwks}, 1, "never overwritten")
 	capsync(t, []string{"receipt", "keygen", "--key", spare, "--jwks", key}, 1, "not a JWKS")
 	capsync(t, []string{"receipt", "keygen", "--key", spare, "--jwks", jwks, "--kid", "first"}, 1, "already has")
 	capsync(t, []string{"receipt", "keygen", "--key", spare, "--jwks", jwks, "--alg", "RS256"}, 2, "not EdDSA or ES256")
-	if _, err := os.Stat(spare); err == nil || readFile(key)+readFile(jwks) != before {
+	if _, err := os.Stat(spare); err == nil || testbed.ReadFile(key)+testbed.ReadFile(jwks) != before {
 		t.Error("a failed keygen changed something")
 	}
 
@@ -129,13 +129,13 @@ func TestReceiptCommands(t *testing.T) {
 	capsync(t, sign(jwks, "requests=1/2"), 2, "not a private key")
 	token := strings.TrimSpace(capsync(t, sign(key, "requests=120/1000@30s"), 0))
 	capsync(t, verify(token, "--sub", "n1/api-1", "--nonce", "n"), 0, "12.0% headroom", "30s")
-	capsync(t, verify(writeFile(t, "\uFEFF"+capsync(t, sign(second, "tokens=1/4"), 0)+"\r\n"), "--json"), 0, `"valid": true`, `"headroom_pct": 25`)
+	capsync(t, verify(testbed.TempFile(t, "file", "\uFEFF"+capsync(t, sign(second, "tokens=1/4"), 0)+"\r\n"), "--json"), 0, `"valid": true`, `"headroom_pct": 25`)
 	capsync(t, verify(token, "--nonce", "m"), 1, "receipt_replayed")
 	capsync(t, verify(token, "--nonce", ""), 1, "receipt_replayed")
 	capsync(t, verify(token, "--sub", "api-2", "--json"), 1, `"valid": false`, `"reason": "receipt_wrong_instance"`)
 	capsync(t, verify(token, "--at", time.Now().Add(2*time.Hour).Format(time.RFC3339)), 1, "receipt_expired")
 	capsync(t, verify(token, "--at", "1000000000"), 1, "receipt_not_yet_valid")
 	capsync(t, verify(token, "--at", "yesterday"), 2, "is not a time")
-	capsync(t, verify(writeFile(t, "")), 1, "receipt_malformed")
-	capsync(t, verify(writeFile(t, `{"v":1,"routing":"warn","truncated":true}`)), 1, "cut to fit")
+	capsync(t, verify(testbed.TempFile(t, "file", "")), 1, "receipt_malformed")
+	capsync(t, verify(testbed.TempFile(t, "file", `{"v":1,"routing":"warn","truncated":true}`)), 1, "cut to fit")
 }

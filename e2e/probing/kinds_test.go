@@ -16,9 +16,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/time/rate"
 
-	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/receipt"
 )
 
@@ -46,10 +46,10 @@ func TestJSONProbe(t *testing.T) {
       remaining = "resources.core.remaining"
     }
   }`, instance("busy", busy), instance("idle", idle))
-	r.verdict("busy", guard.CapacityVerified)
+	r.Daemon.AwaitVerdict(t, "busy", guard.CapacityVerified)
 	spend(limiter, 98)
-	r.until("busy", "has 2% headroom", func(in client.Instance) bool { return in.HeadroomPct != nil && *in.HeadroomPct == 2 })
-	r.serves(idle)
+	r.Await("busy", "has 2% headroom", capsyncbed.HeadroomIs(2))
+	r.AwaitServing("api", "idle")
 }
 
 func TestPrometheusProbe(t *testing.T) {
@@ -70,14 +70,14 @@ func TestPrometheusProbe(t *testing.T) {
       aggregate = "max"
     }
   }`, instance("busy", busy), instance("idle", idle))
-	if in := r.verdict("busy", guard.CapacityVerified); *in.HeadroomPct != 75 {
+	if in := r.Daemon.AwaitVerdict(t, "busy", guard.CapacityVerified); *in.HeadroomPct != 75 {
 		t.Errorf("headroom %v, want 75", *in.HeadroomPct)
 	}
 	usage.WithLabelValues("1").Set(0.97)
-	r.serves(idle)
+	r.AwaitServing("api", "idle")
 	usage.Reset()
 	r.unknown("busy", "figure_missing")
-	r.serves(busy, idle)
+	r.AwaitServing("api", "busy", "idle")
 }
 
 func keygen(t *testing.T, jwks string, flags ...string) (keyFile string) {
@@ -103,14 +103,14 @@ func TestReceiptProbeWithKeyRotation(t *testing.T) {
 		}}.ServeHTTP(w, r)
 	})
 	r := start(t, receiptProbe(jwks), instance("api-1", addr, "capsync-tier", "premium"), instance("impostor", addr))
-	in := r.verdict("api-1", guard.CapacityVerified)
+	in := r.Daemon.AwaitVerdict(t, "api-1", guard.CapacityVerified)
 	if in.Tier != guard.TierFree {
 		t.Errorf("tier %q, want the receipt's", in.Tier)
 	}
 	r.unknown("impostor", receipt.ReasonWrongInstance)
 
 	verify := func(content string) []string {
-		return []string{"receipt", "verify", "--jwks", jwks, writeFile(t, content)}
+		return []string{"receipt", "verify", "--jwks", jwks, testbed.TempFile(t, "file", content)}
 	}
 	record := string(testbed.Must(json.Marshal(in)))
 	capsync(t, verify(record), 0, "api-1 had 60.0% headroom")
@@ -122,10 +122,8 @@ func TestReceiptProbeWithKeyRotation(t *testing.T) {
 	nextJWKS := filepath.Join(t.TempDir(), "keys.json")
 	key.Store(testbed.Must(receipt.LoadKey(keygen(t, nextJWKS, "--alg", "ES256"))))
 	r.unknown("api-1", receipt.ReasonUnknownKey)
-	if err := os.Rename(nextJWKS, jwks); err != nil {
-		t.Fatal(err)
-	}
-	r.verdict("api-1", guard.CapacityVerified)
+	testbed.Check(t, os.Rename(nextJWKS, jwks))
+	r.Daemon.AwaitVerdict(t, "api-1", guard.CapacityVerified)
 }
 
 func TestReceiptsSignedByTheManualsNodeServer(t *testing.T) {
@@ -135,12 +133,12 @@ func TestReceiptsSignedByTheManualsNodeServer(t *testing.T) {
 		port := testbed.Must(testbed.FreePorts(1))[0]
 		node := exec.Command(testbed.Must(testbed.Tool("node")), script, keygen(t, jwks, "--alg", algorithm), algorithm, strconv.Itoa(port))
 		node.Env = append(os.Environ(), "HOST=127.0.0.1")
-		t.Cleanup(testbed.Must(testbed.Start(node)).Kill)
+		testbed.Run(t, node)
 		return testbed.Addr(port)
 	}
 	r := start(t, receiptProbe(jwks), instance(receipt.EdDSA, signer(receipt.EdDSA)), instance(receipt.ES256, signer(receipt.ES256)))
 	for _, id := range []string{receipt.EdDSA, receipt.ES256} {
-		if in := r.verdict(id, guard.CapacityVerified); *in.HeadroomPct != 64 || in.Receipt == "" {
+		if in := r.Daemon.AwaitVerdict(t, id, guard.CapacityVerified); *in.HeadroomPct != 64 || in.Receipt == "" {
 			t.Errorf("%s: %+v", id, in)
 		}
 	}

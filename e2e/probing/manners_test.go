@@ -40,7 +40,7 @@ func TestInstancesThatShareAQuotaShareAProbe(t *testing.T) {
 	}
 	r := start(t, unbudgeted, instances...)
 	for _, in := range instances {
-		r.verdict(in.ID, guard.CapacityVerified)
+		r.Daemon.AwaitVerdict(t, in.ID, guard.CapacityVerified)
 	}
 	sharedBefore, aloneBefore := shared.Counts().Probes, alone.Counts().Probes
 	awaitProbes(t, alone, 10)
@@ -49,7 +49,7 @@ func TestInstancesThatShareAQuotaShareAProbe(t *testing.T) {
 	}
 	shared.SetHeadroom(2)
 	for _, in := range instances[1:] {
-		r.verdict(in.ID, guard.InsufficientHeadroom)
+		r.Daemon.AwaitVerdict(t, in.ID, guard.InsufficientHeadroom)
 	}
 }
 
@@ -59,7 +59,7 @@ func TestTheBudgetStretchesTheInterval(t *testing.T) {
 	ample := limited.Start(t, limited.Config{Limit: 1e6, Window: time.Hour})
 	r := start(t, `probe "headers" {`+brisk+`}`, instance("scarce", scarce.Addr()), instance("ample", ample.Addr()))
 	// 5% of 1,000 an hour is one probe in 72 s.
-	r.until("scarce", "is probed about every 72 s", func(in client.Instance) bool {
+	r.Await("scarce", "is probed about every 72 s", func(in client.Instance) bool {
 		return in.IntervalStretched && in.ProbeIntervalS > 60 && in.ProbeIntervalS < 100
 	})
 	before := scarce.Counts().Probes
@@ -68,13 +68,13 @@ func TestTheBudgetStretchesTheInterval(t *testing.T) {
 		t.Errorf("%d more probes of the scarce quota", n)
 	}
 	// Ten configured intervals on, the evidence is still fresh.
-	if in := testbed.Must(r.Instance("scarce")); in.Verdict != guard.CapacityVerified {
+	if in := testbed.Must(r.Daemon.Instance("scarce")); in.Verdict != guard.CapacityVerified {
 		t.Errorf("verdict %s", in.Verdict)
 	}
-	if in := r.verdict("ample", guard.CapacityVerified); in.IntervalStretched {
+	if in := r.Daemon.AwaitVerdict(t, "ample", guard.CapacityVerified); in.IntervalStretched {
 		t.Errorf("the ample quota's interval is stretched to %v s", in.ProbeIntervalS)
 	}
-	capsync(t, []string{"status", "--config", r.Config}, 0, "stretched", "max_quota_pct")
+	capsync(t, []string{"status", "--config", r.Daemon.Config}, 0, "stretched", "max_quota_pct")
 }
 
 func TestAnExhaustedInstanceRestsUntilItsReset(t *testing.T) {
@@ -95,7 +95,7 @@ func TestAnExhaustedInstanceRestsUntilItsReset(t *testing.T) {
 		w.Header().Set("RateLimit", "limit=100, remaining=100")
 	})
 	r := start(t, unbudgeted, instance("api-1", addr))
-	r.verdict("api-1", guard.CapacityVerified)
+	r.Daemon.AwaitVerdict(t, "api-1", guard.CapacityVerified)
 	if first, second := <-arrivals, <-arrivals; second.Sub(first) < rest {
 		t.Errorf("probed again after %v, want %v or more", second.Sub(first), rest)
 	}
@@ -131,7 +131,7 @@ func TestNobodyGetsCredentialsByRegistering(t *testing.T) {
     headers       = { api-key = file(%q) }
     allowed_hosts = [%q]
     max_quota_pct = 100
-  }`, brisk, secret, writeFile(t, secret+"\r\n"), trusted), append([]consulbed.Service{
+  }`, brisk, secret, testbed.TempFile(t, "file", secret+"\r\n"), trusted), append([]consulbed.Service{
 		instance("stranger", decoy),
 		instance("moved", trusted, "capsync-path", "/moved"),
 		instance("denied", trusted, "capsync-path", "/denied"),
@@ -144,19 +144,19 @@ func TestNobodyGetsCredentialsByRegistering(t *testing.T) {
 		shown.WriteString(r.checkOutput(id, string(guard.LivenessOnly)))
 	}
 	for _, in := range steered {
-		r.verdict(in.ID, guard.CapacityVerified)
+		r.Daemon.AwaitVerdict(t, in.ID, guard.CapacityVerified)
 		shown.WriteString(r.checkOutput(in.ID, "PROCEED"))
 	}
 	for _, path := range []string{"/v1/status", "/metrics", "/"} {
-		shown.Write(testbed.Must(r.Get(path)))
+		shown.Write(testbed.Must(r.Daemon.Get(path)))
 	}
-	capsync(t, []string{"probe", "--config", r.Config, "--service", "api", "--id", "url"}, 0, "CAPACITY_VERIFIED", "capsync-path is ignored")
-	capsync(t, []string{"probe", "--config", r.Config, "--service", "api", decoy}, 1, "host_not_allowed")
-	r.Kill()
-	if all := strings.ToLower(shown.String() + r.Output()); strings.Contains(all, secret[:9]) {
+	capsync(t, []string{"probe", "--config", r.Daemon.Config, "--service", "api", "--id", "url"}, 0, "CAPACITY_VERIFIED", "capsync-path is ignored")
+	capsync(t, []string{"probe", "--config", r.Daemon.Config, "--service", "api", decoy}, 1, "host_not_allowed")
+	r.Daemon.Kill()
+	if all := strings.ToLower(shown.String() + r.Daemon.Output()); strings.Contains(all, secret[:9]) {
 		t.Errorf("the secret is shown in:\n%s", all)
 	}
-	if n := strings.Count(r.Output(), " is ignored"); n != len(steered) || stolen.Load() != 0 {
+	if n := strings.Count(r.Daemon.Output(), " is ignored"); n != len(steered) || stolen.Load() != 0 {
 		t.Errorf("%d warnings for %d bad values, and the decoy had %d requests", n, len(steered), stolen.Load())
 	}
 }

@@ -3,7 +3,6 @@ package probing
 import (
 	"crypto/tls"
 	"fmt"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
@@ -16,16 +15,9 @@ import (
 // startProxy runs tinyproxy, which asks for the password secret. It gives its address, and its process for its log.
 func startProxy(t *testing.T) (string, *testbed.Process) {
 	port := testbed.Must(testbed.FreePorts(1))[0]
-	config := writeFile(t, fmt.Sprintf("Listen 127.0.0.1\nPort %d\nTimeout 60\nLogLevel Connect\nBasicAuth capsync %s\n", port, secret))
-	proxy := testbed.Must(testbed.Start(exec.Command(testbed.Must(testbed.Tool("tinyproxy")), "-d", "-c", config)))
-	t.Cleanup(proxy.Kill)
-	testbed.Eventually(t, "the proxy listens", func() error {
-		conn, err := net.Dial("tcp", testbed.Addr(port))
-		if err == nil {
-			conn.Close()
-		}
-		return err
-	})
+	config := testbed.TempFile(t, "file", fmt.Sprintf("Listen 127.0.0.1\nPort %d\nTimeout 60\nLogLevel Connect\nBasicAuth capsync %s\n", port, secret))
+	proxy := testbed.Run(t, exec.Command(testbed.Must(testbed.Tool("tinyproxy")), "-d", "-c", config))
+	proxy.AwaitListening(t, testbed.Addr(port))
 	return testbed.Addr(port), proxy
 }
 
@@ -44,10 +36,10 @@ func TestProbesThroughARealProxy(t *testing.T) {
 	secured.StartTLS()
 	t.Cleanup(secured.Close)
 	plain, unlisted := serve(t, answer), serve(t, answer)
-	closed := testbed.Addr(testbed.Must(testbed.FreePorts(1))[0])
+	closed := testbed.FreeAddr()
 
 	through := func(proxy, url string) []string {
-		return probeArgs(url, "--service", "api", "--config", writeFile(t, fmt.Sprintf(`service "api" {
+		return probeArgs(url, "--service", "api", "--config", testbed.TempFile(t, "file", fmt.Sprintf(`service "api" {
   probe "headers" {
     proxy         = "http://%s"
     path          = "/limits?a=b"
@@ -69,14 +61,7 @@ func TestProbesThroughARealProxy(t *testing.T) {
 	capsync(t, through(login, "https://"+closed), 1, "proxy_failed", "status 50")
 	capsync(t, through("capsync:"+secret+"@"+closed, plain), 1, "proxy_failed", "cannot reach the proxy")
 
-	testbed.Eventually(t, "the proxy logs the probes", func() error {
-		for _, line := range []string{"GET http://" + plain + "/limits?a=b ", "CONNECT " + secured.Listener.Addr().String()} {
-			if !strings.Contains(proxy.Output(), line) {
-				return fmt.Errorf("no %q in\n%s", line, proxy.Output())
-			}
-		}
-		return nil
-	})
+	proxy.AwaitOutput(t, "GET http://"+plain+"/limits?a=b ", "CONNECT "+secured.Listener.Addr().String())
 	if strings.Contains(proxy.Output(), unlisted) {
 		t.Errorf("the proxy was sent to a host that is not allowed:\n%s", proxy.Output())
 	}

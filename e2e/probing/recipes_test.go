@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/testbed"
 )
 
 // reading is what `capsync probe --json` says of it.
@@ -23,10 +24,8 @@ type reading struct {
 
 func probeWith(t *testing.T, addr, config, service, id string) (got reading) {
 	t.Helper()
-	out := capsync(t, probeArgs(addr, "--json", "--config", writeFile(t, config), "--service", service, "--id", id), 0)
-	if err := json.Unmarshal([]byte(out), &got); err != nil {
-		t.Fatal(err)
-	}
+	out := capsync(t, probeArgs(addr, "--json", "--config", testbed.TempFile(t, "file", config), "--service", service, "--id", id), 0)
+	testbed.Check(t, json.Unmarshal([]byte(out), &got))
 	return got
 }
 
@@ -59,7 +58,7 @@ func TestReadingCases(t *testing.T) {
 	near := func(a, b *float64) bool {
 		return a == nil && b == nil || a != nil && b != nil && math.Abs(*a-*b) < 0.005
 	}
-	for line := range strings.Lines(readFile("testdata/reading-cases.jsonl")) {
+	for line := range strings.Lines(testbed.ReadFile("testdata/reading-cases.jsonl")) {
 		var c struct {
 			Name, Body, Probe string
 			Status            int
@@ -69,9 +68,7 @@ func TestReadingCases(t *testing.T) {
 				Unit string
 			}
 		}
-		if err := json.Unmarshal([]byte(line), &c); err != nil {
-			t.Fatal(err)
-		}
+		testbed.Check(t, json.Unmarshal([]byte(line), &c))
 		var headers []string
 		for _, h := range c.Headers {
 			headers = append(headers, h[:]...)
@@ -153,14 +150,14 @@ vllm:kv_cache_usage_perc{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"} 
 	keys, hosts := regexp.MustCompile(`(env|file)\("[^"]*"\)`), regexp.MustCompile(`"[a-z.-]+\.com"`)
 	tested := map[string]bool{}
 	for _, c := range cases {
-		recipe := fromManual(t, "probes.md", fmt.Sprintf("service %q", c.service))
+		recipe := testbed.Block(t, "docs/probes.md", "hcl", fmt.Sprintf("service %q", c.service))
 		recipe = hosts.ReplaceAllString(keys.ReplaceAllString(recipe, `"`+secret+`"`), `"127.0.0.1"`)
 		if got := probeWith(t, serve(t, c.vendor), recipe, c.service, c.id).String(); got != c.want {
 			t.Errorf("%s of %s: got %s, want %s", c.id, c.service, got, c.want)
 		}
 		tested[c.service] = true
 	}
-	for _, name := range regexp.MustCompile(`(?m)^service "(.*)"`).FindAllStringSubmatch(readFile("../../docs/probes.md"), -1) {
+	for _, name := range regexp.MustCompile(`(?m)^service "(.*)"`).FindAllStringSubmatch(testbed.ReadFile("../../docs/probes.md"), -1) {
 		if !tested[name[1]] {
 			t.Errorf("the recipe for %s has no test", name[1])
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // quota declares a limit for a day.
@@ -22,30 +23,30 @@ func quota(unit string, limit int, scope string) string {
 }
 
 // served is n reports of requests to an instance that sends no figures.
-func (r *rig) served(id string, n int) []client.Report {
-	return slices.Repeat([]client.Report{{Address: r.servers[id].Addr(), Status: http.StatusOK}}, n)
+func (r scene) served(id string, n int) []client.Report {
+	return slices.Repeat([]client.Report{{Address: r.Servers[id].Addr(), Status: http.StatusOK}}, n)
 }
 
 func TestACountTakesAnInstanceOutOfDNSAndSurvivesACrash(t *testing.T) {
-	r := inConsul(t, noProbe+"\n"+quota("requests", 1000, "instance"))
+	r := inConsul(t, rig.NoProbe+quota("requests", 1000, "instance"))
 	r.report(r.served("b", 1)...)
 	r.report(r.served("a", 950)...)
-	if in := r.await("a", "has 5%", headroomIs(5)); in.Evidence != guard.EvidenceCount {
+	if in := r.Await("a", "has 5%", capsyncbed.HeadroomIs(5)); in.Evidence != guard.EvidenceCount {
 		t.Errorf("the evidence is %q", in.Evidence)
 	}
-	r.awaitDNS("b")
+	r.AwaitServing("api", "b")
 
 	r.crash()
 	r.report(r.served("b", 1)...)
-	r.await("a", "is still short", func(in client.Instance) bool {
+	r.Await("a", "is still short", func(in client.Instance) bool {
 		return in.HeadroomPct != nil && *in.HeadroomPct <= 5 && in.Routing == guard.Withhold
 	})
-	r.await("b", "has lost at most 5%", func(in client.Instance) bool { return in.HeadroomPct != nil && *in.HeadroomPct >= 94.8 })
-	r.awaitDNS("b")
+	r.Await("b", "has lost at most 5%", func(in client.Instance) bool { return in.HeadroomPct != nil && *in.HeadroomPct >= 94.8 })
+	r.AwaitServing("api", "b")
 }
 
 // spend takes grants of $10 until it has most dollars or is refused, and reports every other one.
-func (r *rig) spend(most int) (granted int) {
+func (r scene) spend(most int) (granted int) {
 	for granted < most {
 		answer := r.route(guard.Amounts{"usd": 10})
 		if len(answer.Grants) == 0 {
@@ -90,25 +91,21 @@ func TestUsedSettlesAGrant(t *testing.T) {
 func TestADamagedDataDirIsNeverAFreshBudget(t *testing.T) {
 	r := asEndpoints(t, quota("usd", 1000, "service"))
 	r.spend(500)
-	r.Kill()
-	path := filepath.Join(r.dataDir, "counts.json")
+	r.Daemon.Kill()
+	path := filepath.Join(r.DataDir, "counts.json")
 	whole := testbed.Must(os.ReadFile(path))
 	for name, damage := range map[string]func() error{
 		"cut short": func() error { return os.WriteFile(path, whole[:len(whole)/2], 0o600) },
 		"emptied":   func() error { return os.WriteFile(path, nil, 0o600) },
 		"a folder":  func() error { return os.Mkdir(path, 0o700) },
 	} {
-		if err := errors.Join(os.Remove(path), damage()); err != nil {
-			t.Fatal(err)
-		}
-		d := capsyncbed.Start(t, r.config)
-		if code := d.Wait(testbed.Patience); code <= 0 || !strings.Contains(d.Output(), r.dataDir) {
+		testbed.Check(t, errors.Join(os.Remove(path), damage()))
+		d := capsyncbed.Start(t, r.Config())
+		if code := d.Wait(testbed.Patience); code <= 0 || !strings.Contains(d.Output(), r.DataDir) {
 			t.Errorf("%s: the daemon ended with %d:\n%s", name, code, d.Output())
 		}
 	}
-	if err := errors.Join(os.Remove(path), os.WriteFile(path, whole, 0o600)); err != nil {
-		t.Fatal(err)
-	}
+	testbed.Check(t, errors.Join(os.Remove(path), os.WriteFile(path, whole, 0o600)))
 	if r.start(); r.spend(1000) > 500 {
 		t.Error("the restored file gave more than was left")
 	}
@@ -117,11 +114,9 @@ func TestADamagedDataDirIsNeverAFreshBudget(t *testing.T) {
 func TestACountThatCannotBeStoredIsNotGranted(t *testing.T) {
 	r := asEndpoints(t, quota("usd", 1000, "service"))
 	// A file in the folder's place stops root too.
-	if err := errors.Join(os.RemoveAll(r.dataDir), os.WriteFile(r.dataDir, nil, 0o600)); err != nil {
-		t.Fatal(err)
-	}
-	answer, err := r.Client().Route(t.Context(), client.RouteRequest{Service: "api", Task: guard.Task{Need: guard.Amounts{"usd": 500}}})
-	if err == nil || !strings.Contains(err.Error(), r.dataDir) {
+	testbed.Check(t, errors.Join(os.RemoveAll(r.DataDir), os.WriteFile(r.DataDir, nil, 0o600)))
+	answer, err := r.Daemon.Client().Route(t.Context(), client.RouteRequest{Service: "api", Task: guard.Task{Need: guard.Amounts{"usd": 500}}})
+	if err == nil || !strings.Contains(err.Error(), r.DataDir) {
 		t.Errorf("got %+v, %v", answer.Placement, err)
 	}
 }

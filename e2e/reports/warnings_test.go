@@ -9,36 +9,37 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // warns is nil when a gauge has a value, and capsync status and the log both say so in their words.
-func (r *rig) warns(series, inStatus, inLog string) error {
-	if metrics, err := r.Get("/metrics"); err != nil || !strings.Contains(string(metrics), series+"\n") {
+func (r scene) warns(series, inStatus, inLog string) error {
+	if metrics, err := r.Daemon.Get("/metrics"); err != nil || !strings.Contains(string(metrics), series+"\n") {
 		return fmt.Errorf("the metrics lack %s", series)
 	}
-	if status := capsyncbed.Run(r.t, "status", "--config", r.Config).Stdout; !strings.Contains(status, inStatus) || !strings.Contains(r.Output(), inLog) {
+	if status := capsyncbed.Run(r, "status", "--config", r.Daemon.Config).Stdout; !strings.Contains(status, inStatus) || !strings.Contains(r.Daemon.Output(), inLog) {
 		return fmt.Errorf("the log lacks %q, or this %q:\n%s", inLog, inStatus, status)
 	}
 	return nil
 }
 
 func TestAServiceThatGetsNoReportsIsWarnedOfUntilOneComes(t *testing.T) {
-	r := inConsul(t, noProbe)
+	r := inConsul(t, rig.NoProbe)
 	testbed.Eventually(t, "it warns", func() error {
 		return r.warns(`capsync_service_reports_silent{service="api"} 1`, "no reports are arriving for api", "expects reports gets none")
 	})
 	r.report(r.call("a"))
-	if s := testbed.Must(r.Status()).Services; len(s) != 1 || s[0].Silent {
+	if s := testbed.Must(r.Daemon.Status()).Services; len(s) != 1 || s[0].Silent {
 		t.Errorf("after a report, the services are %+v", s)
 	}
 }
 
 func TestEndpointsThatNobodyAsksForOweNoReport(t *testing.T) {
-	r := newRig(t)
-	endpoint := fmt.Sprintf("endpoint \"a\" { url = %q }", r.servers["a"].URL("/v1"))
-	r.Daemon = capsyncbed.StartReady(t, r.config+fmt.Sprintf("service \"api\" {\n%s\n}\nservice \"idle\" {\n%[1]s\n}", endpoint))
+	r := newScene(t, rig.Endpoints)
+	endpoint := fmt.Sprintf("endpoint \"a\" { url = %q }", r.Servers["a"].URL("/v1"))
+	r.Guard(rig.Service("api", endpoint) + rig.Service("idle", endpoint))
 	testbed.Eventually(t, "both are known", func() error {
-		if s := testbed.Must(r.Status()).Services; len(s) != 2 {
+		if s := testbed.Must(r.Daemon.Status()).Services; len(s) != 2 {
 			return fmt.Errorf("the services are %+v", s)
 		}
 		return nil
@@ -53,7 +54,7 @@ func TestAClientThatIgnoresAWithholdIsWarnedOf(t *testing.T) {
 	r := asEndpoints(t, "")
 	r.report(r.call("b"), r.figures(20, time.Hour))
 	r.report(r.served("a", 50)...)
-	if s := testbed.Must(r.Status()).Services[0]; s.RequestsWhileWithheld != 50 {
+	if s := testbed.Must(r.Daemon.Status()).Services[0]; s.RequestsWhileWithheld != 50 {
 		t.Errorf("of 50 requests to a withheld instance, it has %+v", s)
 	}
 	testbed.Eventually(t, "it warns", func() error {

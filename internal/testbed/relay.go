@@ -7,14 +7,15 @@ import (
 	"testing"
 )
 
-// Relay is a network path to one server that a test can turn into a black hole.
+// Relay is a network path to one server that a test can take down, or turn into a black hole.
 type Relay struct {
 	// Addr is the host:port to use in place of the server's.
 	Addr string
 
-	mu   sync.Mutex
-	cut  bool
-	heal *sync.Cond
+	mu        sync.Mutex
+	cut, down bool
+	open      []net.Conn
+	heal      *sync.Cond
 }
 
 // StartRelay relays to a server until the test ends.
@@ -32,16 +33,34 @@ func StartRelay(t testing.TB, server string) *Relay {
 			if err != nil {
 				return
 			}
-			far, err := net.Dial("tcp", server)
-			if err != nil {
-				_ = near.Close()
-				continue
-			}
-			go r.pipe(near, far)
-			go r.pipe(far, near)
+			r.connect(near, server)
 		}
 	}()
 	return r
+}
+
+func (r *Relay) connect(near net.Conn, server string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.down {
+		if far, err := net.Dial("tcp", server); err == nil {
+			r.open = append(r.open, near, far)
+			go r.pipe(near, far)
+			go r.pipe(far, near)
+			return
+		}
+	}
+	_ = near.Close()
+}
+
+// SetDown closes every connection, and says whether new ones are closed too.
+func (r *Relay) SetDown(down bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, conn := range r.open {
+		_ = conn.Close()
+	}
+	r.down, r.open = down, nil
 }
 
 // SetCut stops or resumes all traffic. Connections stay open, and what was sent meanwhile arrives late.

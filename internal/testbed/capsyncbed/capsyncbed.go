@@ -73,19 +73,8 @@ func Launch(dir, config string, args ...string) (*Daemon, error) {
 func Start(t testing.TB, config string, args ...string) *Daemon {
 	t.Helper()
 	d, err := Launch(t.TempDir(), config, args...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() {
-		d.Kill()
-		log := d.Output()
-		if bytes.Contains([]byte(log), []byte("WARNING: DATA RACE")) {
-			t.Error("the daemon has a data race")
-		}
-		if t.Failed() {
-			t.Logf("log of capsync at %s:\n%s", d.Addr, log[max(0, len(log)-16<<10):])
-		}
-	})
+	testbed.Check(t, err)
+	d.KillWith(t)
 	return d
 }
 
@@ -145,18 +134,6 @@ func (d *Daemon) Instance(id string) (client.Instance, error) {
 		}
 	}
 	return client.Instance{}, fmt.Errorf("the status has no instance %q", id)
-}
-
-// Await waits until an instance's live record is as a test wants it, and gives that record.
-func (d *Daemon) Await(t testing.TB, id, what string, ok func(client.Instance) bool) (in client.Instance) {
-	t.Helper()
-	testbed.Eventually(t, id+" "+what, func() (err error) {
-		if in, err = d.Instance(id); err == nil && !ok(in) {
-			err = fmt.Errorf("it is %s", testbed.Must(json.Marshal(in)))
-		}
-		return err
-	})
-	return in
 }
 
 // Client is a new client of the daemon's API.

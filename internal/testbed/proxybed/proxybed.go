@@ -4,8 +4,6 @@ package proxybed
 import (
 	"cmp"
 	"fmt"
-	"net"
-	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
@@ -34,7 +32,7 @@ const shippedResolver = "127.0.0.1:8053"
 // HAProxy starts HAProxy, and gives its address.
 func HAProxy(t testing.TB, cfg Config) string {
 	t.Helper()
-	addr := testbed.Addr(testbed.Must(testbed.FreePorts(1))[0])
+	addr := testbed.FreeAddr()
 	backend := Shipped("haproxy/discovery.cfg", shippedResolver, cfg.Resolver, "hold valid", cfg.Hold+"\n  hold valid")
 	if cfg.Resolver == "" {
 		backend = "backend api\n  balance first\n"
@@ -42,7 +40,7 @@ func HAProxy(t testing.TB, cfg Config) string {
 			backend += fmt.Sprintf("  server s%d %s\n", i, server)
 		}
 	}
-	Run(t, addr, "haproxy", "-db", "-f", write(t, fmt.Sprintf(`
+	Run(t, addr, "haproxy", "-db", "-f", testbed.TempFile(t, "proxy.conf", fmt.Sprintf(`
 global
   maxconn 2000
   nbthread 1
@@ -64,7 +62,7 @@ frontend web
 // Nginx starts an nginx that tries the next instance after a 429 unless told not to, and gives its address.
 func Nginx(t testing.TB, cfg Config) string {
 	t.Helper()
-	addr := testbed.Addr(testbed.Must(testbed.FreePorts(1))[0])
+	addr := testbed.FreeAddr()
 	upstream := Shipped("nginx/discovery.conf", shippedResolver, cfg.Resolver)
 	if cfg.Resolver == "" {
 		servers := "server " + strings.Join(cfg.Servers, " max_fails=0; server ") + " max_fails=0"
@@ -93,7 +91,7 @@ func RunNginx(t testing.TB, addr, http string) *testbed.Process {
 	t.Helper()
 	// Its default group, which it looks up even with no workers, is not on Debian.
 	me := testbed.Must(user.Current())
-	config := write(t, "user "+me.Username+" "+testbed.Must(user.LookupGroupId(me.Gid)).Name+`;
+	config := testbed.TempFile(t, "proxy.conf", "user "+me.Username+" "+testbed.Must(user.LookupGroupId(me.Gid)).Name+`;
 daemon off;
 master_process off;
 pid nginx.pid;
@@ -115,20 +113,8 @@ func Run(t testing.TB, addr, program string, args ...string) *testbed.Process {
 			t.Fatalf("%v (or run e2e/interop/install.sh)", err)
 		}
 	}
-	process := testbed.Must(testbed.Start(exec.Command(path, args...)))
-	t.Cleanup(process.Kill)
-	testbed.Eventually(t, program+" listens", func() error {
-		select {
-		case <-process.Done():
-			t.Fatalf("%s ended:\n%s", program, process.Output())
-		default:
-		}
-		conn, err := net.Dial("tcp", addr)
-		if err != nil {
-			return fmt.Errorf("%w\n%s", err, process.Output())
-		}
-		return conn.Close()
-	})
+	process := testbed.Run(t, exec.Command(path, args...))
+	process.AwaitListening(t, addr)
 	return process
 }
 
@@ -142,15 +128,5 @@ func snippet(name, syslog, unixPrefix string) string {
 
 // Shipped is a file of packaging/, with each pair of old and new text replaced.
 func Shipped(name string, oldNew ...string) string {
-	file := testbed.Must(os.ReadFile(filepath.Join(testbed.Must(testbed.Root()), "packaging", name)))
-	return strings.NewReplacer(oldNew...).Replace(string(file))
-}
-
-func write(t testing.TB, config string) string {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), "proxy.conf")
-	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return path
+	return strings.NewReplacer(oldNew...).Replace(testbed.Shipped("packaging/" + name))
 }

@@ -12,16 +12,8 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func freeAddr() string { return testbed.Addr(testbed.Must(testbed.FreePorts(1))[0]) }
 
 // front is a daemon, and the address of its DNS.
 type front struct {
@@ -32,9 +24,8 @@ type front struct {
 // startFront starts a daemon on a Consul agent, with more settings for its dns block and its file.
 func startFront(t testing.TB, agent *consulbed.Agent, inBlock, inFile string) front {
 	t.Helper()
-	addr := freeAddr()
-	config := fmt.Sprintf("consul { address = %q }\ndns {\nlisten = %q\nupstream = [%q]\n%s\n}\n%s", agent.Addr, addr, agent.DNSAddr, inBlock, inFile)
-	return front{capsyncbed.StartReady(t, config), addr}
+	addr := testbed.FreeAddr()
+	return front{capsyncbed.StartReady(t, rig.ConsulBlock(agent.Addr)+rig.DNSBlock(addr, agent.DNSAddr, inBlock)+inFile), addr}
 }
 
 // instance is one that a daemon on another node guards. It has no record if its weight is 0.
@@ -49,9 +40,9 @@ func register(t testing.TB, agent *consulbed.Agent, service string, instances ..
 	t.Helper()
 	for i, in := range instances {
 		id := service + strconv.Itoa(i)
-		check(t, agent.RegisterExternal(consulbed.Service{Name: service, ID: id, Node: id, Addr: in.addr, Tags: in.tags}))
+		testbed.Check(t, agent.RegisterExternal(consulbed.Service{Name: service, ID: id, Node: id, Addr: in.addr, Tags: in.tags}))
 		if in.weight > 0 {
-			check(t, agent.PutWeight(id, id, guard.Advertise, in.weight))
+			testbed.Check(t, agent.PutWeight(id, id, guard.Advertise, in.weight))
 		}
 	}
 }

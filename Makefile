@@ -32,7 +32,7 @@ test: servers race-build ## Run the tests with the race detector, installing wha
 	@scripts/tools.sh promtool tinyproxy
 	$(RACE) $(TEST) -race $(PACKAGES)
 
-test-clients: race-build ## Test the clients with OpenAI's SDKs, and lint those for Python and JavaScript
+test-clients: race-build ## Test the clients with real SDKs, and lint those for Python and JavaScript
 	e2e/agents/install.sh
 	e2e/agents/lint.sh
 	$(RACE) $(TEST) -race -tags interop -parallel 4 ./e2e/agents/

@@ -26,19 +26,17 @@ export class Grant {
     /** A getter, so that logging a grant doesn't print it. */
     get key(): string;
     /**
-     * Reports a fetch Response or an SDK's error, once. It never rejects.
+     * Reports a response or an error. Call it again if the cost is known only later, as after a stream. It never rejects.
      * @param {unknown} outcome @param {Amounts} [used]
      */
     done(outcome: unknown, used?: Amounts): Promise<void>;
     /**
-     * Awaits a fetch or an SDK's `.withResponse()`, and reports it whether it succeeds or throws.
-     * @template {Response | {response: Response}} T
+     * Awaits a call, such as a fetch or an SDK's `.withResponse()`, and reports it whether it succeeds or throws.
+     * @template T
      * @param {PromiseLike<T>} call
      * @returns {Promise<T>}
      */
-    track<T extends Response | {
-        response: Response;
-    }>(call: PromiseLike<T>): Promise<T>;
+    track<T>(call: PromiseLike<T>): Promise<T>;
     #private;
 }
 /** A client of one daemon. */
@@ -104,10 +102,14 @@ export type Options = {
      */
     ca?: string | undefined;
     /**
-     * Otherwise, while the daemon is down, calls go to one of `endpoints`,
-     * or if there are none, to a URL that was granted before.
+     * Send nothing while the daemon is down. By default, calls then go to the endpoints
+     * that it has granted for their service, if it has said that the service has no budget.
      */
     failWhenDown?: boolean | undefined;
+    /**
+     * Send in spite of a budget, and to any of `endpoints` if none was granted.
+     */
+    sendWhenDown?: boolean | undefined;
     /**
      * Told when the daemon goes down, and of lost reports.
      */
@@ -116,6 +118,7 @@ export type Options = {
 export type Answer = {
     error?: string | undefined;
     reservation?: string | undefined;
+    budget?: boolean | undefined;
     grants?: {
         resource_id: string;
         address: string;

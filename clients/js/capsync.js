@@ -3,9 +3,12 @@
 
 import http from "node:http";
 import https from "node:https";
+import { performance } from "node:perf_hooks";
 import process from "node:process";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { URL } from "node:url";
+import { readOutcome } from "./outcome.js";
 
 /** @typedef {{url: string, key: string}} Endpoint A base URL, and the key that is for it alone. */
 /** @typedef {Record<string, number>} Amounts Such as `{requests: 1, tokens: 900}`. */
@@ -26,26 +29,27 @@ import { URL } from "node:url";
  * @property {string} [address] The daemon's. By default $CAPSYNC_ADDR, else 127.0.0.1:9585.
  * @property {string} [token] The daemon's. By default $CAPSYNC_TOKEN.
  * @property {string} [ca] Certificates to trust, as PEM. With it, an address with no scheme means https.
- * @property {boolean} [failWhenDown] Otherwise, while the daemon is down, calls go to one of `endpoints`,
- *   or if there are none, to a URL that was granted before.
+ * @property {boolean} [failWhenDown] Send nothing while the daemon is down. By default, calls then go to the endpoints
+ *   that it has granted for their service, if it has said that the service has no budget.
+ * @property {boolean} [sendWhenDown] Send in spite of a budget, and to any of `endpoints` if none was granted.
  * @property {(message: string) => void} [warn] Told when the daemon goes down, and of lost reports.
  */
 /**
  * @typedef {object} Answer
  * @property {string} [error]
  * @property {string} [reservation]
+ * @property {boolean} [budget]
  * @property {{resource_id: string, address: string, url?: string}[]} [grants]
  * @property {Amounts} [largest]
  * @property {{action: string, until?: string}} [discovery_capacity_directive]
  * @property {{reason: string, detail?: string}[]} [ignored]
  */
 
-// How long the daemon may take beyond a wait, and over a report, before it counts as down.
+// How long the daemon may take beyond a wait before it counts as down, and how long it then has to come back.
 const GRACE_MS = 5000;
+const RETRY_PAUSE_MS = 100;
 /** @type {Record<string, number>} */
 const MILLISECONDS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
-// Lists what may be sent, since no list of what is secret is ever whole.
-const REPORTED_HEADER = /limit|quota|retry-after|^date$|^age$/i;
 // A delayed report still arrives, and one that its service doesn't take has ended the reservation.
 const NO_LOSS = ["delayed", "reports_off"];
 
@@ -71,6 +75,7 @@ export class NoRoomError extends CapsyncError {
 export class Grant {
   #key;
   #report;
+  #reported = false;
 
   /**
    * @param {string} id @param {Endpoint} endpoint
@@ -91,29 +96,25 @@ export class Grant {
   }
 
   /**
-   * Reports a fetch Response or an SDK's error, once. It never rejects.
+   * Reports a response or an error. Call it again if the cost is known only later, as after a stream. It never rejects.
    * @param {unknown} outcome @param {Amounts} [used]
    */
   async done(outcome, used) {
-    const report = this.#report;
-    this.#report = undefined;
-    /** @type {{status?: number, headers?: Headers | Record<string, string>}} */
-    const { status = 0, headers } = Object(outcome);
-    const all = typeof headers?.entries === "function" ? [...headers.entries()] : Object.entries(headers ?? {});
-    const safe = Object.fromEntries(all.filter(([name]) => REPORTED_HEADER.test(name)));
-    await report?.({ reservation: this.reservation, status, headers: safe, used });
+    if (this.#reported && !used) return;
+    this.#reported = true;
+    await this.#report?.({ reservation: this.reservation, ...readOutcome(outcome), used });
   }
 
   /**
-   * Awaits a fetch or an SDK's `.withResponse()`, and reports it whether it succeeds or throws.
-   * @template {Response | {response: Response}} T
+   * Awaits a call, such as a fetch or an SDK's `.withResponse()`, and reports it whether it succeeds or throws.
+   * @template T
    * @param {PromiseLike<T>} call
    * @returns {Promise<T>}
    */
   async track(call) {
     try {
       const result = await call;
-      await this.done("response" in result ? result.response : result);
+      await this.done(result);
       return result;
     } catch (error) {
       await this.done(error);
@@ -129,7 +130,11 @@ export class Capsync {
   #endpoints;
   /** @type {Map<string, Map<string, Endpoint>>} */
   #granted = new Map();
-  #down = false;
+  /** @type {Map<string, boolean | undefined>} */
+  #budget = new Map();
+  /** @type {number | undefined} */
+  #downSince;
+  #warned = false;
 
   /** @param {Options} [options] */
   constructor(options = {}) {
@@ -151,52 +156,46 @@ export class Capsync {
    * @returns {Promise<Grant>}
    */
   async acquire({ signal, ...task }) {
-    const parts = [...String(task.wait).matchAll(/(\d*\.?\d+)(ms|s|m|h)/g)]; // the daemon refuses a bad one
-    const waitMs = parts.reduce((sum, [, number, unit]) => sum + Number(number) * MILLISECONDS[unit], 0);
+    const { service } = task;
     let answer;
     try {
-      answer = await this.#call("POST", "/v1/route", task, waitMs + GRACE_MS, signal);
+      answer = await this.#ask("/v1/route", task, waitMs(task), signal);
     } catch (error) {
-      if (!(error instanceof DownError) || this.#options.failWhenDown) throw error;
-      return this.#fallBack(task.service, error);
+      if (!(error instanceof DownError)) throw error;
+      return this.#fallBack(service, error);
     }
-    this.#down = false;
-    const grant = answer.grants?.[0];
-    if (!grant) throw new NoRoomError(task.service, answer);
-    const url = grant.url ?? `http://${grant.address}`;
-    const endpoint = this.#endpointFor(task.service, grant.resource_id, url);
-    if (!endpoint) {
-      // The answer is empty, and a reservation that is left expires.
-      const path = `/v1/reservations/${encodeURIComponent(answer.reservation ?? "")}`;
-      await this.#call("DELETE", path, undefined, GRACE_MS).catch(() => {});
-      const granted = `${JSON.stringify(grant.resource_id)} at ${JSON.stringify(url)}`;
+    this.#budget.set(service, answer.budget);
+    const { reservation, grants } = answer;
+    if (!grants?.length) throw new NoRoomError(service, answer);
+    const [{ resource_id: id, address, url = `http://${address}` }] = grants;
+    const endpoint = this.#endpoints.size > 0 ? this.#endpoints.get(id) : { url, key: "" };
+    if (endpoint?.url.replace(/\/+$/, "") !== url.replace(/\/+$/, "")) {
+      if (reservation) await this.#report({ reservation, status: 0, unsent: true, inconclusive: true });
+      const granted = `${JSON.stringify(id)} at ${JSON.stringify(url)}`;
       throw new CapsyncError(`capsync granted ${granted}, which is not among this client's endpoints`);
     }
-    return new Grant(grant.resource_id, endpoint, answer.reservation, (report) => this.#report(report));
-  }
-
-  /** @param {string} service @param {string} id @param {string} url */
-  #endpointFor(service, id, url) {
-    if (this.#endpoints.size === 0) {
-      this.#granted.set(service, (this.#granted.get(service) ?? new Map()).set(id, { url, key: "" }));
-      return { url, key: "" };
-    }
-    const endpoint = this.#endpoints.get(id);
-    return endpoint?.url.replace(/\/+$/, "") === url.replace(/\/+$/, "") ? endpoint : undefined;
+    this.#granted.set(service, (this.#granted.get(service) ?? new Map()).set(id, endpoint));
+    return new Grant(id, endpoint, reservation, (report) => this.#report(report));
   }
 
   /** @param {string} service @param {DownError} error */
   #fallBack(service, error) {
-    const known = [...this.#endpoints, ...(this.#granted.get(service) ?? [])];
-    if (known.length === 0) throw error;
-    if (!this.#down) this.#options.warn(`capsync is down: sending without a grant: ${error.message}`);
-    this.#down = true;
+    const granted = this.#granted.get(service);
+    const budget = this.#budget.get(service);
+    const known = [...(granted ?? this.#endpoints)];
+    if (this.#options.failWhenDown || known.length === 0) throw error;
+    if (!this.#options.sendWhenDown && (!granted || budget !== false)) {
+      const why = budget ? "has a budget" : "may have a budget, or other endpoints";
+      throw new DownError(`${error.message}; "${service}" ${why}, so nothing was sent: sendWhenDown sends anyway`, { cause: error });
+    }
+    if (!this.#warned) this.#options.warn(`capsync is down: sending without a grant: ${error.message}`);
+    this.#warned = true;
     return new Grant(...known[Math.floor(Math.random() * known.length)]);
   }
 
   /** @param {object} report */
   async #report(report) {
-    const problem = await this.#call("POST", "/v1/reports", report, GRACE_MS).then(
+    const problem = await this.#ask("/v1/reports", report, GRACE_MS).then(
       ({ ignored: [one] = [] }) => one && !NO_LOSS.includes(one.reason) && `${one.reason}: ${one.detail}`,
       String,
     );
@@ -204,14 +203,32 @@ export class Capsync {
   }
 
   /**
-   * @param {string} method @param {string} path @param {object | undefined} fields
-   * @param {number} timeout @param {AbortSignal} [signal]
+   * Calls the daemon, and again while it is down, for up to `patienceMs`.
+   * @param {string} path @param {{wait?: string}} fields @param {number} patienceMs @param {AbortSignal} [signal]
    */
-  async #call(method, path, fields, timeout, signal) {
+  async #ask(path, fields, patienceMs, signal) {
+    const deadline = performance.now() + patienceMs;
+    for (;;) {
+      try {
+        return await this.#call(path, fields, waitMs(fields) + GRACE_MS, signal);
+      } catch (error) {
+        if (!(error instanceof DownError)) throw error;
+        const next = performance.now() + RETRY_PAUSE_MS;
+        this.#downSince ??= performance.now();
+        // A wait is spent only on the start of an outage, and goes on where it stopped.
+        if (next >= deadline || (fields.wait && next >= this.#downSince + GRACE_MS)) throw error;
+        if (fields.wait) fields = { ...fields, wait: `${Math.round(deadline - next)}ms` };
+      }
+      await sleep(RETRY_PAUSE_MS);
+    }
+  }
+
+  /** @param {string} path @param {object} fields @param {number} timeout @param {AbortSignal} [signal] */
+  async #call(path, fields, timeout, signal) {
     const { token, ca } = this.#options;
     const headers = { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }) };
     const transport = this.#base.startsWith("https:") ? https : http;
-    const request = transport.request(this.#base + path, { method, headers, ca, timeout, signal });
+    const request = transport.request(this.#base + path, { method: "POST", headers, ca, timeout, signal });
     request.on("timeout", () => request.destroy(new Error("timed out")));
     let status, body;
     try {
@@ -230,8 +247,16 @@ export class Capsync {
     if (!answer.discovery_capacity_directive && !answer.ignored) {
       throw new CapsyncError(`${this.#base} answered, but not with capsync's JSON: check the address`);
     }
+    this.#downSince = undefined;
+    this.#warned = false;
     return answer;
   }
+}
+
+/** @param {{wait?: string}} fields */
+function waitMs({ wait }) {
+  const parts = [...String(wait).matchAll(/(\d*\.?\d+)(ms|s|m|h)/g)]; // the daemon refuses a bad one
+  return parts.reduce((sum, [, number, unit]) => sum + Number(number) * MILLISECONDS[unit], 0);
 }
 
 /** @param {string} body @returns {Answer} */

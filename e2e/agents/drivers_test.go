@@ -25,11 +25,17 @@ type call struct {
 	Token        string              `json:"token"`
 	Endpoints    map[string]endpoint `json:"endpoints"`
 	FailWhenDown bool                `json:"fail_when_down"`
+	SendWhenDown bool                `json:"send_when_down"`
 	Service      string              `json:"service"`
 	Tokens       float64             `json:"tokens"`
 	MaxTokens    int64               `json:"max_tokens"`
 	Stream       bool                `json:"stream"`
 	Options      options             `json:"options"`
+	// USD is what the call needs, and Cost what it is then found to have cost. Either is left out if it is 0.
+	USD  float64 `json:"usd"`
+	Cost float64 `json:"cost"`
+	// Library is for the programs that have several.
+	Library string `json:"library"`
 }
 
 type endpoint struct {
@@ -79,6 +85,7 @@ func goDriver(*testing.T) driver {
 				Client:       testbed.Must(client.New(client.Config{Address: c.Address, Token: c.Token})),
 				Endpoints:    map[string]client.Endpoint{},
 				FailWhenDown: c.FailWhenDown,
+				SendWhenDown: c.SendWhenDown,
 			}
 			for id, e := range c.Endpoints {
 				transports[c.Address].Endpoints[id] = client.Endpoint(e)
@@ -88,15 +95,23 @@ func goDriver(*testing.T) driver {
 		transport := transports[c.Address]
 		transport.Logger = slog.New(slog.NewTextHandler(&log, nil))
 		transport.Need = func(*http.Request) client.RouteRequest {
+			need := guard.Amounts{"requests": 1, "tokens": c.Tokens}
+			if c.USD > 0 {
+				need["usd"] = c.USD
+			}
 			return client.RouteRequest{
-				Service: c.Service, Task: guard.Task{Need: guard.Amounts{"requests": 1, "tokens": c.Tokens}},
+				Service: c.Service, Task: guard.Task{Need: need},
 				Wait: c.Options.Wait, Priority: c.Options.Priority, Caller: c.Options.Caller,
 			}
 		}
 		// The SDK's own key works at the mock, so a Transport that passed it on would be seen.
+		var resp *http.Response
 		ai := openai.NewClient(option.WithBaseURL(client.BaseURL), option.WithAPIKey(key),
-			option.WithHTTPClient(&http.Client{Transport: transport}), option.WithMaxRetries(0))
+			option.WithHTTPClient(&http.Client{Transport: transport}), option.WithMaxRetries(0), option.WithResponseInto(&resp))
 		text, err := complete(t.Context(), ai, c)
+		if err == nil && c.Cost > 0 {
+			transport.Done(resp, guard.Amounts{"usd": c.Cost})
+		}
 		out := outcome{Text: text, Log: log.String()}
 		if err != nil {
 			out.Error = err.Error()

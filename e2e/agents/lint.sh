@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 PATH=$PWD/.tools/python/bin:$PWD/e2e/agents/node_modules/.bin:$PATH
-python=(clients/python/capsync e2e/agents/testdata/agent.py)
+python=(clients/python/capsync e2e/agents/testdata/*.py)
 tsc=(tsc --strict --allowJs --checkJs --skipLibCheck --target es2022 --module nodenext --typeRoots e2e/agents/node_modules/@types --types node)
 
 ruff check --no-cache --config clients/python/pyproject.toml "${python[@]}"
@@ -12,7 +12,7 @@ mypy --strict --cache-dir .tools/mypy "${python[@]}"
 
 eslint --config e2e/agents/eslint.config.mjs clients/js e2e/agents/testdata internal/api/page
 tsc --strict --allowJs --checkJs --skipLibCheck --target es2022 --noEmit internal/api/page/app.js
-"${tsc[@]}" --noEmit e2e/agents/testdata/agent.mjs
+"${tsc[@]}" --noEmit e2e/agents/testdata/*.mjs
 # TypeScript reads no comments in an installed package, so the types are shipped in a file made from them.
 "${tsc[@]}" --declaration --emitDeclarationOnly --outDir bin/types clients/js/capsync.js
 diff -u clients/js/capsync.d.ts bin/types/capsync.d.ts || {

@@ -110,6 +110,30 @@ func TestAModelAsksReportsAndReleases(t *testing.T) {
 	m.fails("capacity", `{}`, "no daemon answers")
 }
 
+func TestAModelPaysOnlyForWhatItSent(t *testing.T) {
+	t.Parallel()
+	d := capsyncbed.StartReady(t, fmt.Sprintf(`data_dir = %q
+service "llm" {
+  endpoint "east" { url = "http://127.0.0.1:1" }
+  quota "usd" {
+    limit  = 10
+    window = "24h"
+  }
+}`, t.TempDir()))
+	m := connect(t, "--config", d.Config)
+	reserve := func(usd int) string {
+		return m.reserve(fmt.Sprintf(`{"service": "llm", "need": {"usd": %d}}`, usd), `"grants":[{`)
+	}
+	m.succeeds("release", fmt.Sprintf(`{"reservation": %q, "unsent": true}`, reserve(8)))
+	m.succeeds("report", fmt.Sprintf(`{"reservation": %q, "status": 0, "unsent": true}`, reserve(8)), `"accepted":1`)
+	id := reserve(8)
+	m.succeeds("report", fmt.Sprintf(`{"reservation": %q, "status": 200}`, id), `"accepted":1`)
+	m.succeeds("report", fmt.Sprintf(`{"reservation": %q, "used": {"usd": 2}}`, id), `"accepted":1`)
+	m.succeeds("release", fmt.Sprintf(`{"reservation": %q}`, reserve(6)))
+	m.succeeds("route", `{"service": "llm", "need": {"usd": 3}}`, `"unplaced":{"usd":3}`)
+	m.fails("release", `{"reservation": "r-1", "unsent": true}`, "unknown reservation")
+}
+
 func TestAWaitingModelIsShownUntilItGivesUp(t *testing.T) {
 	t.Parallel()
 	d, _ := startDaemon(t, "")
@@ -159,7 +183,7 @@ func TestAModelSeesABoundedPartOfAFleet(t *testing.T) {
 	}
 }
 
-func TestAModelsReportCarriesNoCredentials(t *testing.T) {
+func TestAModelsReportCarriesNoCredentialAndNoFalseFailure(t *testing.T) {
 	t.Parallel()
 	bodies := make(chan string, 1)
 	daemon := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -167,11 +191,18 @@ func TestAModelsReportCarriesNoCredentials(t *testing.T) {
 		fmt.Fprint(w, `{"accepted": 1, "ignored": []}`)
 	}))
 	defer daemon.Close()
-	connect(t, "--address", daemon.URL).succeeds("report", `{"reservation": "r-1", "status": 429, "headers": {
+	m := connect(t, "--address", daemon.URL)
+	m.succeeds("report", `{"reservation": "r-1", "status": 429, "headers": {
 		"Set-Cookie": "s3cret", "Authorization": "s3cret", "api-key": "s3cret", "X-Amz-Security-Token": "s3cret",
 		"x-ratelimit-remaining-tokens": "812", "Retry-After": "7"}}`)
 	if body := <-bodies; strings.Contains(body, "s3cret") || !strings.Contains(body, `"812"`) || !strings.Contains(body, `"7"`) {
 		t.Errorf("the daemon was sent %s", body)
+	}
+	for _, fields := range []string{`"used": {"usd": 1}`, `"status": 0, "inconclusive": true`} {
+		m.succeeds("report", `{"reservation": "r-1", `+fields+`}`)
+		if body := <-bodies; !strings.Contains(body, `"inconclusive":true`) {
+			t.Errorf("%s passes for a failure: %s", fields, body)
+		}
 	}
 }
 

@@ -10,11 +10,15 @@ import random
 import re
 import socket
 import ssl
+import sys
+import time
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol, TypedDict, cast
-from urllib.parse import quote, urlsplit
+from typing import TYPE_CHECKING, TypedDict, cast
+from urllib.parse import urlsplit
+
+from . import _outcome
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -23,11 +27,11 @@ __all__ = ["AsyncCapsync", "AsyncGrant", "Capsync", "CapsyncError", "DownError",
 
 _log = logging.getLogger("capsync")
 
-# How long the daemon may take beyond a wait, and over a report, before it counts as down.
+# How long the daemon may take beyond a wait before it counts as down, and how long it then has to come back.
 _GRACE_S = 5.0
+_RETRY_PAUSE_S = 0.1
+_TURNED_DOWN = {"status": 0, "unsent": True, "inconclusive": True}
 _SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
-# Lists what may be sent, since no list of what is secret is ever whole.
-_REPORTED_HEADER = re.compile(r"limit|quota|retry-after|^date$|^age$", re.IGNORECASE)
 
 
 class Endpoint(TypedDict):
@@ -47,15 +51,6 @@ class Options(TypedDict, total=False):
     reserve: str
 
 
-class Response(Protocol):
-    """A response of httpx or requests, or a raw one of the openai SDK."""
-
-    @property
-    def status_code(self) -> int: ...
-    @property
-    def headers(self) -> Mapping[str, str]: ...
-
-
 class _Granted(TypedDict, total=False):
     resource_id: str
     address: str
@@ -65,6 +60,7 @@ class _Granted(TypedDict, total=False):
 class _Answer(TypedDict, total=False):
     error: str
     reservation: str
+    budget: bool
     grants: list[_Granted]
     largest: dict[str, float]
     discovery_capacity_directive: dict[str, str]
@@ -80,7 +76,7 @@ class DownError(CapsyncError):
 
 
 class _UnlistedError(CapsyncError):
-    """The grant is refused, and its reservation must be given back."""
+    """The client turns the grant down, and must tell the daemon."""
 
 
 class NoRoomError(CapsyncError):
@@ -101,33 +97,26 @@ class _Grant:
     reservation: str | None = None
     """None while the daemon is down."""
     _reported: bool = field(default=False, init=False, repr=False)
+    # Python chains it to any error of this call, if the caller tries again inside an `except` block.
+    _earlier: BaseException | None = field(default_factory=lambda: sys.exc_info()[1], init=False, repr=False)
 
     def _report(self, outcome: object, used: Mapping[str, float] | None) -> Mapping[str, object] | None:
-        if self._reported or not self.reservation:
+        if not self.reservation or (self._reported and not used):
             return None
         self._reported = True
-        response = getattr(outcome, "response", outcome)  # an SDK's error holds its response
-        headers: Mapping[str, str] = getattr(response, "headers", {})
-        return {
-            "reservation": self.reservation,
-            "status": getattr(response, "status_code", 0),
-            "headers": {name: value for name, value in headers.items() if _REPORTED_HEADER.search(name)},
-            "used": dict(used) if used else None,
-        }
+        fields = _outcome.read(outcome, self.url, self._earlier)
+        return {"reservation": self.reservation, **fields, "used": dict(used) if used else None}
 
 
 class Grant(_Grant):
-    """Where to send one call. Leaving its `with` block reports an error, if `done` was not reached."""
+    """Where to send one call. Leaving its `with` block reports, if `done` was not reached."""
 
     _client: Capsync
 
-    def done(self, outcome: Response | BaseException | None, used: Mapping[str, float] | None = None) -> None:
-        """Report the response or the error, once. A report that fails is logged, not raised."""
+    def done(self, outcome: object = None, used: Mapping[str, float] | None = None) -> None:
+        """Report the response or the error. Call it again if the cost is known only later, as after a stream."""
         if report := self._report(outcome, used):
-            try:
-                _check_taken(self._client._call("POST", "/v1/reports", report, _GRACE_S))
-            except CapsyncError as error:
-                _log.warning("capsync did not take a report: %s", error)
+            self._client._report(report)
 
     def __enter__(self) -> Self:
         return self
@@ -141,13 +130,10 @@ class AsyncGrant(_Grant):
 
     _client: AsyncCapsync
 
-    async def done(self, outcome: Response | BaseException | None, used: Mapping[str, float] | None = None) -> None:
-        """Report the response or the error, once. A report that fails is logged, not raised."""
+    async def done(self, outcome: object = None, used: Mapping[str, float] | None = None) -> None:
+        """Report the response or the error. Call it again if the cost is known only later, as after a stream."""
         if report := self._report(outcome, used):
-            try:
-                _check_taken(await self._client._call("POST", "/v1/reports", report, _GRACE_S))
-            except CapsyncError as error:
-                _log.warning("capsync did not take a report: %s", error)
+            await self._client._report(report)
 
     async def __aenter__(self) -> Self:
         return self
@@ -162,13 +148,9 @@ def _check_taken(answer: _Answer) -> None:
         raise CapsyncError(f"{ignored[0]['reason']}: {ignored[0].get('detail')}")
 
 
-def _reservation_path(answer: _Answer) -> str:
-    return "/v1/reservations/" + quote(answer.get("reservation", ""), safe="")
-
-
-def _timeout(options: Options) -> float:
-    parts = re.findall(r"(\d*\.?\d+)(ms|s|m|h)", str(options.get("wait")))  # the daemon refuses a bad one
-    return _GRACE_S + sum(float(number) * _SECONDS[unit] for number, unit in parts)
+def _wait_s(fields: Mapping[str, object]) -> float:
+    parts = re.findall(r"(\d*\.?\d+)(ms|s|m|h)", str(fields.get("wait")))  # the daemon refuses a bad one
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
 
 
 class _Client:
@@ -180,11 +162,13 @@ class _Client:
         token: str | None = None,
         tls: ssl.SSLContext | None = None,
         fail_when_down: bool = False,
+        send_when_down: bool = False,
     ) -> None:
         """`endpoints` are by instance id, and a grant for another id or URL is refused.
 
-        `address` and `token` default to $CAPSYNC_ADDR and $CAPSYNC_TOKEN. While the daemon is down, calls go
-        to one of `endpoints`, or if there are none, to a URL that was granted before, unless `fail_when_down`.
+        `address` and `token` default to $CAPSYNC_ADDR and $CAPSYNC_TOKEN. While the daemon is down, calls go to
+        the endpoints that it has granted for their service, if it has said that the service has no budget.
+        With `fail_when_down` none is sent. With `send_when_down` all are: to any of `endpoints`, if none was granted.
         """
         address = (address or os.environ.get("CAPSYNC_ADDR") or "127.0.0.1").strip()
         url = urlsplit(address if "://" in address else f"{'https' if tls else 'http'}://{address}")
@@ -196,14 +180,17 @@ class _Client:
         self._url, self._host = url, url.hostname
         self._tls = (tls or ssl.create_default_context()) if url.scheme == "https" else None
         self._port = url.port or (9585 if "://" not in address else 443 if self._tls else 80)
-        self._endpoints, self._fail_when_down = dict(endpoints or {}), fail_when_down
+        self._endpoints = dict(endpoints or {})
+        self._fail_when_down, self._send_when_down = fail_when_down, send_when_down
         self._granted: dict[str, dict[str, Endpoint]] = {}
-        self._down = False
+        self._budget: dict[str, bool | None] = {}
+        self._down_since: float | None = None
+        self._warned = False
 
-    def _encode(self, method: str, path: str, fields: Mapping[str, object]) -> bytes:
+    def _encode(self, path: str, fields: Mapping[str, object]) -> bytes:
         # asyncio has no HTTP client. An answer to HTTP/1.0 is all that comes before the connection closes.
         body = json.dumps(fields)
-        head = [f"{method} {self._url.path.rstrip('/')}{path} HTTP/1.0", f"Host: {self._url.netloc}"]
+        head = [f"POST {self._url.path.rstrip('/')}{path} HTTP/1.0", f"Host: {self._url.netloc}"]
         head += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
         head += [f"Authorization: Bearer {self._token}"] if self._token else []
         return "\r\n".join([*head, "", body]).encode()
@@ -221,6 +208,7 @@ class _Client:
             raise CapsyncError(f"{self._url.geturl()} answered, but not with capsync's JSON: check the address")
         if "error" in answer:
             raise (DownError if status >= 500 else CapsyncError)(answer["error"])
+        self._down_since, self._warned = None, False
         return answer
 
     def _unreachable(self, error: Exception) -> CapsyncError:
@@ -228,27 +216,41 @@ class _Client:
             return CapsyncError(f"can't trust {self._url.geturl()}: {error}")
         return DownError(f"no daemon answers at {self._url.geturl()}: {error!r}")
 
+    def _retry(self, fields: Mapping[str, object], deadline: float, error: DownError) -> Mapping[str, object]:
+        """Give the fields to send after a pause, or raise `error` if it is too late."""
+        now = time.monotonic()
+        since = self._down_since = self._down_since or now
+        # A wait is spent only on the start of an outage, and goes on where it stopped.
+        if "wait" in fields:
+            fields = {**fields, "wait": f"{deadline - now - _RETRY_PAUSE_S:.3f}s"}
+            deadline = min(deadline, since + _GRACE_S)
+        if now + _RETRY_PAUSE_S >= deadline:
+            raise error
+        return fields
+
     def _accept(self, service: str, answer: _Answer) -> tuple[str, str, str, str | None]:
-        self._down = False
+        self._budget[service] = answer.get("budget")
         if not answer.get("grants"):
             raise NoRoomError(service, answer)
         grant = answer["grants"][0]
         name, url = grant["resource_id"], grant.get("url") or f"http://{grant['address']}"
-        if not self._endpoints:
-            endpoint = self._granted.setdefault(service, {})[name] = {"url": url, "key": ""}
-        elif name in self._endpoints and self._endpoints[name]["url"].rstrip("/") == url.rstrip("/"):
-            endpoint = self._endpoints[name]
-        else:
+        endpoint = self._endpoints.get(name) if self._endpoints else Endpoint(url=url, key="")
+        if not endpoint or endpoint["url"].rstrip("/") != url.rstrip("/"):
             raise _UnlistedError(f"capsync granted {name!r} at {url!r}, which is not among this client's endpoints")
+        self._granted.setdefault(service, {})[name] = endpoint
         return name, endpoint["url"], endpoint["key"], answer.get("reservation")
 
     def _fall_back(self, service: str, error: DownError) -> tuple[str, str, str, str | None]:
-        known = self._endpoints or self._granted.get(service)
+        granted, budget = self._granted.get(service), self._budget.get(service)
+        known = granted or self._endpoints
         if self._fail_when_down or not known:
             raise error
-        if not self._down:
+        if not self._send_when_down and (not granted or budget is not False):
+            why = "has a budget" if budget else "may have a budget, or other endpoints"
+            raise DownError(f"{error}; {service!r} {why}, so nothing was sent: send_when_down sends anyway") from error
+        if not self._warned:
             _log.warning("capsync is down: sending without a grant: %s", error)
-        self._down = True
+        self._warned = True
         name, endpoint = random.choice(list(known.items()))
         return name, endpoint["url"], endpoint["key"], None
 
@@ -260,23 +262,38 @@ class Capsync(_Client):
         """Wait for room for `need`, such as {"requests": 1, "tokens": 900}, or raise CapsyncError."""
         try:
             fields = {"service": service, "need": dict(need), **options}
-            answer = self._call("POST", "/v1/route", fields, _timeout(options))
+            answer = self._ask("/v1/route", fields, _wait_s(fields))
             grant = Grant(*self._accept(service, answer))
         except _UnlistedError:
-            with suppress(CapsyncError):  # the answer is empty, and a reservation that is left expires
-                self._call("DELETE", _reservation_path(answer), {}, _GRACE_S)
+            if reservation := answer.get("reservation"):
+                self._report({"reservation": reservation, **_TURNED_DOWN})
             raise
         except DownError as error:
             grant = Grant(*self._fall_back(service, error))
         grant._client = self
         return grant
 
-    def _call(self, method: str, path: str, fields: Mapping[str, object], timeout: float) -> _Answer:
+    def _report(self, report: Mapping[str, object]) -> None:
+        try:
+            _check_taken(self._ask("/v1/reports", report, _GRACE_S))
+        except CapsyncError as error:
+            _log.warning("capsync did not take a report: %s", error)
+
+    def _ask(self, path: str, fields: Mapping[str, object], patience_s: float) -> _Answer:
+        deadline = time.monotonic() + patience_s
+        while True:
+            try:
+                return self._call(path, fields, _wait_s(fields) + _GRACE_S)
+            except DownError as error:
+                fields = self._retry(fields, deadline, error)
+            time.sleep(_RETRY_PAUSE_S)
+
+    def _call(self, path: str, fields: Mapping[str, object], timeout: float) -> _Answer:
         try:
             plain = socket.create_connection((self._host, self._port), _GRACE_S)
             with self._tls.wrap_socket(plain, server_hostname=self._host) if self._tls else plain as connection:
                 connection.settimeout(timeout)
-                connection.sendall(self._encode(method, path, fields))
+                connection.sendall(self._encode(path, fields))
                 return self._decode(b"".join(iter(lambda: connection.recv(65536), b"")))
         except OSError as error:
             raise self._unreachable(error) from error
@@ -289,23 +306,38 @@ class AsyncCapsync(_Client):
         """Wait for room for `need`, such as {"requests": 1, "tokens": 900}, or raise CapsyncError."""
         try:
             fields = {"service": service, "need": dict(need), **options}
-            answer = await self._call("POST", "/v1/route", fields, _timeout(options))
+            answer = await self._ask("/v1/route", fields, _wait_s(fields))
             grant = AsyncGrant(*self._accept(service, answer))
         except _UnlistedError:
-            with suppress(CapsyncError):
-                await self._call("DELETE", _reservation_path(answer), {}, _GRACE_S)
+            if reservation := answer.get("reservation"):
+                await self._report({"reservation": reservation, **_TURNED_DOWN})
             raise
         except DownError as error:
             grant = AsyncGrant(*self._fall_back(service, error))
         grant._client = self
         return grant
 
-    async def _call(self, method: str, path: str, fields: Mapping[str, object], timeout: float) -> _Answer:
+    async def _report(self, report: Mapping[str, object]) -> None:
+        try:
+            _check_taken(await self._ask("/v1/reports", report, _GRACE_S))
+        except CapsyncError as error:
+            _log.warning("capsync did not take a report: %s", error)
+
+    async def _ask(self, path: str, fields: Mapping[str, object], patience_s: float) -> _Answer:
+        deadline = time.monotonic() + patience_s
+        while True:
+            try:
+                return await self._call(path, fields, _wait_s(fields) + _GRACE_S)
+            except DownError as error:
+                fields = self._retry(fields, deadline, error)
+            await asyncio.sleep(_RETRY_PAUSE_S)
+
+    async def _call(self, path: str, fields: Mapping[str, object], timeout: float) -> _Answer:
         try:
             opening = asyncio.open_connection(self._host, self._port, ssl=self._tls)
             reader, writer = await asyncio.wait_for(opening, _GRACE_S)
             with closing(writer):
-                writer.write(self._encode(method, path, fields))
+                writer.write(self._encode(path, fields))
                 return self._decode(await asyncio.wait_for(reader.read(), timeout))
         except (OSError, asyncio.TimeoutError) as error:
             raise self._unreachable(error) from error

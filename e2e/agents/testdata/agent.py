@@ -19,15 +19,22 @@ class Call(TypedDict):
     token: str
     endpoints: dict[str, capsync.Endpoint] | None
     fail_when_down: bool
+    send_when_down: bool
     service: str
+    usd: float
+    cost: float
     tokens: int
     max_tokens: int
     stream: bool
     options: capsync.Options
 
 
+def need(call: Call) -> dict[str, float]:
+    return {"requests": 1, "tokens": call["tokens"], **({"usd": call["usd"]} if call["usd"] else {})}
+
+
 def run(client: capsync.Capsync, call: Call) -> str:
-    with client.acquire(call["service"], {"requests": 1, "tokens": call["tokens"]}, **call["options"]) as grant:
+    with client.acquire(call["service"], need(call), **call["options"]) as grant:
         ai = openai.OpenAI(base_url=grant.url, api_key=grant.key or "none", max_retries=0)
         raw = ai.chat.completions.with_raw_response.create(
             model="gpt-4o", messages=MESSAGES, max_tokens=call["max_tokens"], stream=call["stream"]
@@ -35,14 +42,15 @@ def run(client: capsync.Capsync, call: Call) -> str:
         grant.done(raw)
     answer = raw.parse()
     if isinstance(answer, openai.Stream):
-        return "".join(chunk.choices[0].delta.content or "" for chunk in answer)
+        text = "".join(chunk.choices[0].delta.content or "" for chunk in answer)
+        grant.done(used={"usd": call["cost"]} if call["cost"] else None)
+        return text
     return answer.choices[0].message.content or ""
 
 
 async def run_async(client: capsync.AsyncCapsync, call: Call) -> str:
-    need = {"requests": 1, "tokens": call["tokens"]}
     async with (
-        await client.acquire(call["service"], need, **call["options"]) as grant,
+        await client.acquire(call["service"], need(call), **call["options"]) as grant,
         openai.AsyncOpenAI(base_url=grant.url, api_key=grant.key or "none", max_retries=0) as ai,
     ):
         raw = await ai.chat.completions.with_raw_response.create(
@@ -51,7 +59,9 @@ async def run_async(client: capsync.AsyncCapsync, call: Call) -> str:
         await grant.done(raw)
         answer = raw.parse()
         if isinstance(answer, openai.AsyncStream):
-            return "".join([chunk.choices[0].delta.content or "" async for chunk in answer])
+            text = "".join([chunk.choices[0].delta.content or "" async for chunk in answer])
+            await grant.done(raw, {"usd": call["cost"]} if call["cost"] else None)
+            return text
         return answer.choices[0].message.content or ""
 
 
@@ -63,7 +73,11 @@ def main() -> None:
         client = clients.setdefault(
             call["address"],
             kind(
-                call["endpoints"], address=call["address"], token=call["token"], fail_when_down=call["fail_when_down"]
+                call["endpoints"],
+                address=call["address"],
+                token=call["token"],
+                fail_when_down=call["fail_when_down"],
+                send_when_down=call["send_when_down"],
             ),
         )
         log = io.StringIO()

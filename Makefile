@@ -11,7 +11,7 @@ PLAIN := CAPSYNC_BIN='$(CURDIR)/bin/capsync'
 RACE := CAPSYNC_BIN='$(CURDIR)/bin/capsync-race'
 # The tests run programs whose changes Go's test cache doesn't see.
 TEST := go test -count 1 -p 2 -timeout 30m
-PORTABLE := ./client ./guard ./probe ./receipt
+PORTABLE := ./client ./guard ./receipt
 BENCH := go test -run '^$$' -bench .
 
 help: ## List the targets

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/text"
 )
 
 // The most that is read of an answer. Bodies count after decompression.
@@ -45,12 +46,12 @@ type answer struct {
 	limits   limits
 	secrets  secrets
 	notes    *notes
-	scanner  *scanner
+	prober   *Prober
 }
 
 // interpret gives the reading of an answer. Its status comes before its figures.
 func (p *Prober) interpret(a *answer, k kind) guard.Reading {
-	a.clock, a.scanner = newClock(a.header, a.at), &p.scanner
+	a.clock, a.prober = newClock(a.header, a.at), p
 	served := a.status/100 == 2
 	listed := slices.Contains(p.cfg.ThrottledStatus, a.status) || len(p.throttledBody) > 0 && bytes.Contains(a.peek(), p.throttledBody)
 	if listed || !served {
@@ -71,7 +72,7 @@ func (p *Prober) interpret(a *answer, k kind) guard.Reading {
 func (a *answer) cached() *failure {
 	for _, age := range appendMembers(nil, a.header["Age"]) {
 		if n := decimal(age); n.ok && n.value > 0 {
-			return &failure{ReasonCached, "the answer came from a cache (its Age is above 0): probe a path that is not cached"}
+			return &failure{reasonCached, "the answer came from a cache (its Age is above 0): probe a path that is not cached"}
 		}
 	}
 	return nil
@@ -100,7 +101,7 @@ func (a *answer) open(limit int) (io.Reader, error) {
 		unzipped, err := gzip.NewReader(body)
 		return &cappedReader{r: turnReader{unzipped, a.parsing}, left: limit}, err
 	}
-	return nil, &failure{ReasonMalformedBody, "the body's Content-Encoding is not gzip"}
+	return nil, &failure{reasonMalformedBody, "the body's Content-Encoding is not gzip"}
 }
 
 // readAll gives as much of the body as it got, and why that is not all of it.
@@ -119,10 +120,8 @@ func (a *answer) document() ([]byte, *failure) {
 		return nil, bodyFailure(errTooLarge, maxDocumentBytes)
 	}
 	data, fault := a.readAll(maxDocumentBytes)
-	return bytes.TrimSpace(bytes.TrimPrefix(data, []byte(byteOrderMark))), fault
+	return bytes.TrimSpace(text.Decode(data)), fault
 }
-
-const byteOrderMark = "\uFEFF"
 
 func bodyFailure(err error, limit int) *failure {
 	if own, ok := errors.AsType[*failure](err); ok || err == nil {
@@ -130,11 +129,11 @@ func bodyFailure(err error, limit int) *failure {
 	}
 	switch {
 	case errors.Is(err, errTooLarge):
-		return fail(ReasonBodyTooLarge, "the body is larger than the limit of %d MiB", limit>>20)
+		return fail(reasonBodyTooLarge, "the body is larger than the limit of %d MiB", limit>>20)
 	case isTimeout(err):
-		return &failure{ReasonTimeout, "the body did not end within the probe's timeout"}
+		return &failure{reasonTimeout, "the body did not end within the probe's timeout"}
 	}
-	return &failure{ReasonMalformedBody, "the body is cut short or wrongly encoded"}
+	return &failure{reasonMalformedBody, "the body is cut short or wrongly encoded"}
 }
 
 var errTooLarge = errors.New("too large")

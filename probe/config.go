@@ -15,8 +15,8 @@ const (
 	KindReceipt    = "receipt"
 )
 
-// DefaultTimeout bounds a probe whose Config sets none.
-const DefaultTimeout = 2 * time.Second
+// defaultTimeout bounds a probe whose Config sets none.
+const defaultTimeout = 2 * time.Second
 
 // Config is one probe block and its instance blocks. Each field is the config
 // key of the same name, and the zero value is a headers probe of "/".
@@ -106,7 +106,7 @@ func (c Config) MayBeBilled() bool {
 
 func (c Config) kind() string { return cmp.Or(c.Kind, KindHeaders) }
 
-func (c Config) timeout() time.Duration { return cmp.Or(c.Timeout, DefaultTimeout) }
+func (c Config) timeout() time.Duration { return cmp.Or(c.Timeout, defaultTimeout) }
 
 func (c Config) method() string { return cmp.Or(strings.ToUpper(c.Method), http.MethodGet) }
 

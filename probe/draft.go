@@ -40,7 +40,7 @@ func isPlaceholder(remaining float64, limit figure) bool {
 }
 
 func placeholderFailure() *failure {
-	return fail(ReasonBadFigures, "the remainder is over %d times the limit, so it is taken for a placeholder", placeholderFactor)
+	return fail(reasonBadFigures, "the remainder is over %d times the limit, so it is taken for a placeholder", placeholderFactor)
 }
 
 // setUtilization makes d a level: used times scale is the percentage in use.
@@ -80,11 +80,11 @@ func (d *draft) settle(configured limits) *failure {
 		return placeholderFailure()
 	case !d.limit.sent && (d.remaining.ok || usedOK && !d.remaining.sent):
 		unit, _ = describe(d.unit) // a word of capsync's, not one that the answer chose
-		return fail(ReasonNoLimit, "no limit is sent: set limit = { %s = ... }", unit)
+		return fail(reasonNoLimit, "no limit is sent: set limit = { %s = ... }", unit)
 	case !d.limit.ok || d.limit.value <= 0:
-		return &failure{ReasonBadFigures, "the limit is not a number above zero"}
+		return &failure{reasonBadFigures, "the limit is not a number above zero"}
 	case !d.remaining.ok:
-		return &failure{ReasonBadFigures, "the remainder is not a usable number"}
+		return &failure{reasonBadFigures, "the remainder is not a usable number"}
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package probe
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +13,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/setting"
@@ -44,7 +44,6 @@ type Target struct {
 type Endpoint struct {
 	prober   *Prober
 	settings *settings
-	service  string
 	key      guard.Key
 	url      *url.URL
 	// proxy is nil when the instance is reached directly.
@@ -52,15 +51,13 @@ type Endpoint struct {
 	// refusal, if set, is why the instance is not probed at all.
 	refusal     *failure
 	fingerprint Fingerprint
-	// parseCost is the time that the next body is expected to take, 0 before the first.
-	parseCost atomic.Int64
 }
 
 // Endpoint prepares the probe of one instance. It is never nil: one that may
 // not be probed gives Unknown readings. The strings warn of ignored metadata.
 func (p *Prober) Endpoint(t Target) (*Endpoint, []string) {
 	s := p.settings[slices.IndexFunc(p.settings, func(s *settings) bool { return setting.MatchInstance(s.own.ID, t.ID) })]
-	e := &Endpoint{prober: p, settings: s, service: t.Service, key: t.Key}
+	e := &Endpoint{prober: p, settings: s, key: t.Key}
 	path, port, warnings := s.fromMetadata(t.Meta)
 	path = cmp.Or(s.own.Path, path, p.cfg.Path, "/")
 
@@ -74,7 +71,7 @@ func (p *Prober) Endpoint(t Target) (*Endpoint, []string) {
 	u, err := parsePath(path)
 	host, ok := cleanHost(t.Host)
 	if err != nil || !ok {
-		e.refusal = fail(ReasonBadAddress, "the registered address is not a host name or an IP address")
+		e.refusal = fail(reasonBadAddress, "the registered address is not a host name or an IP address")
 		return e, warnings
 	}
 	if u.Scheme = cmp.Or(scheme, "http"); scheme == "" && (trusted == portHTTPS || t.TLS && port == t.Port) {
@@ -97,13 +94,13 @@ func (e *Endpoint) check(host string, port int) *failure {
 	exposed := len(s.headers) > 0 && e.url.Scheme == "http" && s.scheme == ""
 	switch {
 	case port < 1 || port > maxPort:
-		return fail(ReasonBadAddress, "the instance has no port from 1 to %d: register one, or set port in the probe", maxPort)
+		return fail(reasonBadAddress, "the instance has no port from 1 to %d: register one, or set port in the probe", maxPort)
 	case len(s.allowed) > 0 && !slices.ContainsFunc(s.allowed, func(r hostRule) bool { return r.allows(host, port) }):
-		return fail(ReasonHostNotAllowed, "%s is not in allowed_hosts, so it is not probed", e.url.Host)
+		return fail(reasonHostNotAllowed, "%s is not in allowed_hosts, so it is not probed", e.url.Host)
 	case exposed && !isLoopback(host):
-		return fail(ReasonPlainHTTP, `headers would go to %s unencrypted: set scheme = "https", or "http" to allow that`, host)
+		return fail(reasonPlainHTTP, `headers would go to %s unencrypted: set scheme = "https", or "http" to allow that`, host)
 	case exposed && e.proxy != nil && !isLoopback(e.proxy.Hostname()):
-		return fail(ReasonPlainHTTP, `headers would go to the proxy unencrypted: set scheme = "https", or "http" to allow that`)
+		return fail(reasonPlainHTTP, `headers would go to the proxy unencrypted: set scheme = "https", or "http" to allow that`)
 	}
 	return nil
 }
@@ -164,7 +161,7 @@ func defaultPort(scheme string) int {
 // requestHeader gives the header of each of a block's requests, which share it.
 func requestHeader(cfg Config, s *settings) http.Header {
 	header := http.Header{"User-Agent": {"capsync"}, "Cache-Control": {"no-cache"}}
-	if validJSON([]byte(s.body)) {
+	if json.Valid([]byte(s.body)) {
 		header.Set("Content-Type", "application/json")
 	}
 	switch cfg.kind() {

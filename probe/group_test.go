@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"runtime"
@@ -11,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/capsync/capsync/internal/testbed"
@@ -20,84 +22,41 @@ import (
 func occupy(t *testing.T, g *Group) *parsing {
 	var w *parsing
 	for range max(1, runtime.GOMAXPROCS(0)/2) {
-		w = &parsing{group: g, ctx: t.Context(), expected: turnLength}
-		if err := w.proceed(freeBytes + 1); err != nil {
+		w = &parsing{line: g.newLine(), ctx: t.Context()}
+		if err := w.proceed(turnBytes + 1); err != nil {
 			t.Fatal(err)
 		}
 	}
 	return w
 }
 
-func awaitWaiting(t *testing.T, g *Group, want int) {
-	t.Helper()
-	testbed.Eventually(t, "the bodies wait", func() error {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if len(g.waiting) != want {
-			return fmt.Errorf("%d wait, want %d", len(g.waiting), want)
+func TestAProberWithManyLargeBodiesStarvesNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var g Group
+		holder := occupy(t, &g)
+		var order []string // only the holder of the one free turn adds to it
+		var all sync.WaitGroup
+		parse := func(name string, l *line, turns int) {
+			all.Go(func() {
+				w := &parsing{line: l, ctx: t.Context()}
+				for range turns {
+					testbed.Must(0, w.proceed(turnBytes+1))
+					order = append(order, name)
+				}
+				w.pause()
+			})
+			synctest.Wait()
 		}
-		return nil
+		busy := g.newLine()
+		for range 1000 {
+			parse("busy", busy, 3)
+		}
+		parse("other", g.newLine(), 1)
+		holder.pause()
+		if all.Wait(); slices.Index(order, "other") > runtime.GOMAXPROCS(0) {
+			t.Errorf("the other body waited for %d turns", slices.Index(order, "other"))
+		}
 	})
-}
-
-func TestServicesTakeTurnsAndSmallerBodiesGoFirst(t *testing.T) {
-	var g Group
-	holder := occupy(t, &g)
-	const ms = time.Millisecond
-	bodies := []struct {
-		service         string
-		expected, spent time.Duration
-	}{
-		{"a", 64 * ms, 2 * ms},
-		{"b", 512 * ms, 2 * ms},
-		{"a", 64 * ms, 30 * ms},
-		{"a", 8 * ms, 2 * ms},
-		{"a", turnLength, 0},
-		{"a", ms / 20, 0},
-	}
-	var order []int // only the holder of the one free turn adds to it
-	var all sync.WaitGroup
-	for i, b := range bodies {
-		all.Go(func() {
-			w := &parsing{group: &g, ctx: t.Context(), service: b.service, expected: b.expected, spent: b.spent}
-			if w.proceed(freeBytes+1) == nil {
-				order = append(order, i)
-			}
-			w.pause()
-		})
-	}
-	awaitWaiting(t, &g, len(bodies))
-	holder.pause()
-	// The smallest, the other service's, a new one, the next smallest, the one further along, the last.
-	if all.Wait(); !slices.Equal(order, []int{5, 1, 4, 3, 2, 0}) {
-		t.Errorf("the order is %v", order)
-	}
-}
-
-func TestTheCostliestIsPutOffWhenTooManyWait(t *testing.T) {
-	var g Group
-	holder := occupy(t, &g)
-	putOff := make(chan time.Duration, maxCostlyWaiting+2)
-	var all sync.WaitGroup
-	for i := range maxCostlyWaiting + 2 { // the first is cheap, and doesn't count
-		all.Go(func() {
-			w := &parsing{group: &g, ctx: t.Context(), expected: time.Duration(i+1) * turnLength}
-			if i == maxCostlyWaiting+1 {
-				w.service = "costliest, but alone"
-			}
-			if w.proceed(freeBytes+1) != nil {
-				putOff <- w.expected
-			}
-			w.pause()
-		})
-	}
-	if got := <-putOff; got != (maxCostlyWaiting+1)*turnLength {
-		t.Errorf("the body of %v was put off", got)
-	}
-	holder.pause()
-	if all.Wait(); len(putOff) > 0 {
-		t.Errorf("%d more were put off", len(putOff))
-	}
 }
 
 func TestProbersOfAGroupShareItsTurns(t *testing.T) {
@@ -107,7 +66,7 @@ func TestProbersOfAGroupShareItsTurns(t *testing.T) {
 		w.Header().Set("RateLimit", "limit=10, remaining=5")
 		fmt.Fprint(w, map[string]string{"/json": `{"left":5}`, "/prometheus": "left 5\n"}[r.URL.Path])
 		if r.URL.RawQuery == "large" {
-			fmt.Fprint(w, strings.Repeat("\n", freeBytes))
+			fmt.Fprint(w, strings.Repeat("\n", turnBytes))
 		}
 	})
 	endpoint := func(cfg Config) *Endpoint {
@@ -124,14 +83,14 @@ func TestProbersOfAGroupShareItsTurns(t *testing.T) {
 		expect(t, endpoint(cfg), halfLeft) // nor does a small body
 		cfg.Path += "?large"
 		e := endpoint(cfg)
-		ctx, cancel := context.WithCancel(t.Context())
-		got := make(chan string)
-		go func() { got <- summary(e.Probe(ctx)) }()
-		awaitWaiting(t, &g, 1)
-		cancel()
-		if got := <-got; got != "parsing_put_off" {
-			t.Errorf("%s with no turn: %s", kind, got)
-		}
+		testbed.Eventually(t, kind+" with no turn is put off", func() error {
+			ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+			defer cancel()
+			if got := summary(e.Probe(ctx)); got != "parsing_put_off" {
+				return errors.New(got)
+			}
+			return nil
+		})
 		waiting = append(waiting, e)
 	}
 	holder.pause()
@@ -145,7 +104,7 @@ func TestABodyHoldsNoTurnWhileItArrives(t *testing.T) {
 	occupy(t, &g).pause() // one turn is free
 	begun, release := make(chan struct{}), make(chan struct{})
 	s := serve(t, func(w http.ResponseWriter, r *http.Request) {
-		fmt.Fprint(w, "left 5", strings.Repeat("\n", 2*freeBytes))
+		fmt.Fprint(w, "left 5", strings.Repeat("\n", 2*turnBytes))
 		if r.URL.Path == "/drip" {
 			w.(http.Flusher).Flush()
 			close(begun)
@@ -167,7 +126,7 @@ func TestABodyHoldsNoTurnWhileItArrives(t *testing.T) {
 	dripping.Wait()
 }
 
-func TestALargeBodyTakesManyTurnsAndIsRemembered(t *testing.T) {
+func TestALargeBodyGivesBackItsTurn(t *testing.T) {
 	for kind, body := range map[string]string{
 		KindPrometheus: strings.Repeat("other 1\n", 1<<20) + "left 5\n",
 		KindJSON:       `{"left":[5` + strings.Repeat(",9", maxSeries-1) + "]}",
@@ -181,9 +140,8 @@ func TestALargeBodyTakesManyTurnsAndIsRemembered(t *testing.T) {
 			_, _ = w.Write(zipped.Bytes())
 		})
 		e := endpointOf(t, Config{Kind: kind, Quotas: []QuotaSpec{{Name: "requests", Limit: "10", Remaining: "left", Aggregate: "min"}}}, s.target)
-		// A turn counts as turnLength at most, so a higher cost shows that there were several.
-		if expect(t, e, halfLeft); time.Duration(e.parseCost.Load()) <= turnLength || e.prober.group.running != 0 {
-			t.Errorf("%s: the cost is %v, and %d turns are held", kind, time.Duration(e.parseCost.Load()), e.prober.group.running)
+		if expect(t, e, halfLeft); !e.prober.line.shared.TryAcquire(int64(max(1, runtime.GOMAXPROCS(0)/2))) {
+			t.Errorf("%s: a turn is still held", kind)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package probe
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -252,7 +253,7 @@ const maxHeaderJSONDepth = 3
 
 // walkJSON visits each number or string with its dotted path and its own key, in lower case.
 func (s *scan) walkJSON(header, document string, visit func(path, key, value string)) {
-	if !validJSON([]byte(document)) {
+	if !json.Valid([]byte(document)) {
 		s.notes.ignore(header, "not valid JSON")
 		return
 	}

@@ -3,7 +3,6 @@ package probe
 import (
 	"net/http"
 	"strings"
-	"sync"
 
 	"github.com/capsync/capsync/guard"
 )
@@ -33,41 +32,29 @@ type headerName struct {
 	scale float64
 }
 
-// maxHeaderWords is more than any rate-limit header has.
-const maxHeaderWords = 16
+// No rate-limit header has a name of more words or bytes.
+const maxHeaderWords, maxHeaderNameBytes = 16, 128
 
-// An instance sends the same few names every time. One that keeps inventing them only empties the cache.
-const maxCachedNames, maxCachedNameLength = 1024, 128
-
-// nameCache remembers parsed header names. The zero value is ready.
-type nameCache struct {
-	mu    sync.Mutex
-	names map[string]*headerName
-}
+// maxCachedNames holds the few names that instances send every time. Parsing them anew would triple the cost of reading an answer.
+const maxCachedNames = 1024
 
 // appendFields adds the headers that may state a quota, in no order.
-func (c *nameCache) appendFields(fields []field, header http.Header) []field {
-	c.mu.Lock()
-	defer c.mu.Unlock()
+func (p *Prober) appendFields(fields []field, header http.Header) []field {
 	for key, lines := range header {
-		name, ok := c.names[key]
-		if !ok && len(key) <= maxCachedNameLength {
-			name = c.learn(key)
+		if len(key) > maxHeaderNameBytes {
+			continue
 		}
-		if name != nil && (name.role != roleNone || name.isLoadReport()) {
+		name, known := p.names.Get(key)
+		if !known {
+			key = strings.Clone(key) // it may be a part of a whole answer
+			name = new(parseHeaderName(strings.ToLower(key)))
+			p.names.Add(key, name)
+		}
+		if name.role != roleNone || name.isLoadReport() {
 			fields = append(fields, field{headerName: name, lines: lines})
 		}
 	}
 	return fields
-}
-
-func (c *nameCache) learn(key string) *headerName {
-	if c.names == nil || len(c.names) == maxCachedNames {
-		c.names = map[string]*headerName{}
-	}
-	name := parseHeaderName(strings.ToLower(key))
-	c.names[strings.Clone(key)] = &name
-	return &name
 }
 
 func (n *headerName) isLoadReport() bool { return strings.Contains(n.header, "load-metrics") }

@@ -268,7 +268,7 @@ func TestARefusalsWaitInItsBody(t *testing.T) {
 func TestAtMost64Quotas(t *testing.T) {
 	p := testbed.Must(New(Config{}))
 	for _, format := range []string{"X-RateLimit-Limit-k%[1]d: 9\nX-RateLimit-Remaining-k%[1]d: 1\n", "RateLimit: \"k%d\";q=9;r=1\n", "X-Call-Limit: k%d=1/9\n"} {
-		for n, want := range map[int]guard.Reason{64: "", 65: ReasonTooManyQuotas, 1000: ReasonTooManyQuotas} {
+		for n, want := range map[int]guard.Reason{64: "", 65: reasonTooManyQuotas, 1000: reasonTooManyQuotas} {
 			var lines strings.Builder
 			for i := range n {
 				fmt.Fprintf(&lines, format, i)

@@ -100,5 +100,5 @@ func refuseLinkLocal(address string) error {
 }
 
 func linkLocalRefusal() *failure {
-	return &failure{ReasonLinkLocal, "the address is link-local or a cloud metadata service: set allow_link_local to probe it"}
+	return &failure{reasonLinkLocal, "the address is link-local or a cloud metadata service: set allow_link_local to probe it"}
 }

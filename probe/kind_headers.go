@@ -5,7 +5,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/capsync/capsync/guard"
 )
@@ -25,26 +24,6 @@ func (headersKind) read(a *answer) (guard.Reading, *failure) {
 	found := a.scanHeaders()
 	return guard.Reading{Quotas: found.quotas}, found.failure
 }
-
-// scanner keeps what one answer's scan can leave to the next. The zero value is ready.
-type scanner struct {
-	names nameCache
-	spare sync.Pool
-}
-
-func (sc *scanner) begin(a *answer) *scan {
-	s, ok := sc.spare.Get().(*scan)
-	if !ok {
-		s = new(scan)
-	}
-	*s = scan{
-		clock: a.clock, limits: a.limits, notes: a.notes,
-		fields: sc.names.appendFields(s.fields[:0], a.header), families: s.families[:0], policies: s.policies[:0], drafts: s.drafts[:0],
-	}
-	return s
-}
-
-func (sc *scanner) end(s *scan) { sc.spare.Put(s) }
 
 // scan is the reading of one answer's headers.
 type scan struct {
@@ -75,8 +54,15 @@ type findings struct {
 }
 
 func (a *answer) scanHeaders() findings {
-	s := a.scanner.begin(a)
-	defer a.scanner.end(s)
+	s, ok := a.prober.scans.Get().(*scan)
+	if !ok {
+		s = new(scan)
+	}
+	defer a.prober.scans.Put(s)
+	*s = scan{
+		clock: a.clock, limits: a.limits, notes: a.notes,
+		fields: a.prober.appendFields(s.fields[:0], a.header), families: s.families[:0], policies: s.policies[:0], drafts: s.drafts[:0],
+	}
 	fields := s.fields
 	if s.overflow = len(fields) > maxDrafts*int(roleCount); s.overflow {
 		fields = nil
@@ -100,7 +86,7 @@ func (a *answer) scanHeaders() findings {
 	case len(s.drafts) > 0:
 		s.quotas, s.failure = s.named(), nil
 	case s.failure == nil:
-		s.failure = &failure{ReasonNoSignal, "the answer has no rate-limit header with a remainder"}
+		s.failure = &failure{reasonNoSignal, "the answer has no rate-limit header with a remainder"}
 	}
 	return s.findings
 }
@@ -134,7 +120,7 @@ func (s *scan) add(d draft) bool {
 	d.name = d.name[:min(len(d.name), maxNameLength)]
 	s.applyUnnamedPolicy(&d)
 	fault := d.settle(s.limits)
-	if d.remaining.ok && d.remaining.value == 0 && (fault == nil || fault.reason == ReasonNoLimit) {
+	if d.remaining.ok && d.remaining.value == 0 && (fault == nil || fault.reason == reasonNoLimit) {
 		s.exhausted = true
 		s.reset = later(s.reset, d.reset)
 	}
@@ -143,7 +129,7 @@ func (s *scan) add(d draft) bool {
 		if d.reset.value > 0 { // Azure's -1 comes with a reset of 0, which is no wait
 			s.strayReset = later(s.strayReset, d.reset)
 		}
-		if s.failure == nil || fault.reason == ReasonNoLimit {
+		if s.failure == nil || fault.reason == reasonNoLimit {
 			s.failure = &failure{fault.reason, "the rate-limit headers give no headroom: " + fault.detail}
 		}
 		return true

@@ -28,15 +28,12 @@ func (k jsonKind) read(a *answer) (guard.Reading, *failure) {
 	if fault != nil {
 		return guard.Reading{}, fault
 	}
-	if !validJSON(body) {
-		return guard.Reading{}, &failure{ReasonMalformedBody, "the body is not valid JSON"}
+	if !json.Valid(body) { // it bounds nesting, where gjson's check recurses without end
+		return guard.Reading{}, &failure{reasonMalformedBody, "the body is not valid JSON"}
 	}
 	a.notes.sawDialect("JSON")
 	return readMappings(k.mappings, &jsonDocument{body, a.parsing}, a)
 }
-
-// validJSON uses the standard library, which bounds nesting. gjson's check recurses without end.
-func validJSON(data []byte) bool { return json.Valid(data) }
 
 type jsonDocument struct {
 	body    []byte

@@ -59,11 +59,11 @@ func (k prometheusKind) stream(body io.Reader, found *scrape, work *parsing) err
 		if err != nil && !tooLong && !errors.Is(err, io.EOF) {
 			return err
 		}
-		line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte(byteOrderMark)))
+		line = bytes.TrimSpace(line)
 		if end := bytes.IndexAny(line, "{ \t"); !midLine && end > 0 && k.wanted[string(line[:end])] != nil {
 			metric := string(line[:end])
 			if tooLong || !found.add(&parser, metric, k.wanted[metric], line) {
-				return fail(ReasonMalformedBody, "a sample of %s is not in the Prometheus text format, or is over %d KiB", metric, maxSampleBytes>>10)
+				return fail(reasonMalformedBody, "a sample of %s is not in the Prometheus text format, or is over %d KiB", metric, maxSampleBytes>>10)
 			}
 			if found.count > maxSeries {
 				return tooManySeries()

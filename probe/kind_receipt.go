@@ -35,7 +35,7 @@ func (k receiptKind) read(a *answer) (guard.Reading, *failure) {
 		return guard.Reading{}, &failure{refused.Reason, refused.Detail}
 	}
 	if a.secrets.inReceipt(token, claims) {
-		return guard.Reading{}, &failure{ReasonSecretInResponse, "the receipt repeats part of the probe's headers, query or body, so it cannot be published"}
+		return guard.Reading{}, &failure{reasonSecretInResponse, "the receipt repeats part of the probe's headers, query or body, so it cannot be published"}
 	}
 	a.notes.sawDialect("signed receipt")
 	for i := range claims.Quotas {

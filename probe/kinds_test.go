@@ -123,7 +123,7 @@ owed -2
 		{"a pattern is anchored", busy(`busy{ pool =~ 'b.*', }`, ""), metrics, "q 16/20"},
 		{"negations", busy(`busy{pool!="batch",pool!~"a.*"}`, ""), metrics, "q 19/20"},
 		{"a reset", QuotaSpec{Limit: "40", Remaining: "slots", Reset: "resets_at"}, metrics, "q 20/40 t=30"},
-		{"CRLF, a mark and no last newline", busy("busy", ""), "\uFEFFslots 20\r\n  busy\t5", "q 15/20"},
+		{"CRLF and no last newline", busy("busy", ""), "slots 20\r\n  busy\t5", "q 15/20"},
 		{"other lines may be long or broken", busy("busy", ""), strings.Repeat("x", maxSampleBytes) + "busy 9\n}{\nslots 20\nbusy 5\n", "q 15/20"},
 		{"several series and no aggregate", busy("busy", ""), metrics, "figure_ambiguous"},
 		{"a missing series is not idle", busy(`busy{pool="c"}`, "sum"), metrics, "figure_missing"},

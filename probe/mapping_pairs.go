@@ -63,7 +63,7 @@ func (m *mapping) pairs(body values) ([]figurePair, *failure) {
 	var pairs []figurePair
 	for _, key := range slices.Sorted(maps.Keys(levelsOf)) {
 		if othersOf[key] == nil {
-			return nil, fail(ReasonMissingFigure, "a value of %s has none of %s with the same labels or index", level.expression, other.expression)
+			return nil, fail(reasonMissingFigure, "a value of %s has none of %s with the same labels or index", level.expression, other.expression)
 		}
 		p := figurePair{other: merge(othersOf[key], mergeOthers)}
 		usable := slices.DeleteFunc(levelsOf[key], func(s series) bool {
@@ -90,13 +90,13 @@ func (m *mapping) series(s source, body values) ([]series, *failure) {
 	case fault != nil:
 		return nil, fault
 	case len(all) == 0:
-		return nil, fail(ReasonMissingFigure, "the answer has nothing at %s", s.expression)
+		return nil, fail(reasonMissingFigure, "the answer has nothing at %s", s.expression)
 	case slices.ContainsFunc(all, func(one series) bool { return !one.ok }):
-		return nil, fail(ReasonBadFigures, "%s is not a number", s.expression)
+		return nil, fail(reasonBadFigures, "%s is not a number", s.expression)
 	case !isRemainder && slices.ContainsFunc(all, func(one series) bool { return one.value < 0 }):
-		return nil, fail(ReasonBadFigures, "%s is below zero", s.expression)
+		return nil, fail(reasonBadFigures, "%s is below zero", s.expression)
 	case len(all) > 1 && m.aggregate == "":
-		return nil, fail(ReasonAmbiguousFigure, `%s matches %d values: narrow it, or set aggregate, such as to "worst"`, s.expression, len(all))
+		return nil, fail(reasonAmbiguousFigure, `%s matches %d values: narrow it, or set aggregate, such as to "worst"`, s.expression, len(all))
 	default:
 		return all, nil
 	}

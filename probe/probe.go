@@ -13,7 +13,10 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"time"
+
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/capsync/capsync/guard"
 )
@@ -23,13 +26,15 @@ const maxPeekWait = 500 * time.Millisecond
 
 // Prober holds what the endpoints of one Config share. It is safe for concurrent use.
 type Prober struct {
-	cfg           Config
-	kind          kind
-	group         *Group
-	transport     *transport
-	proxyFor      proxyChooser
-	lookUp        func(ctx context.Context, network, host string) ([]netip.Addr, error)
-	scanner       scanner
+	cfg       Config
+	kind      kind
+	line      *line
+	transport *transport
+	proxyFor  proxyChooser
+	lookUp    func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	names     *lru.Cache[string, *headerName]
+	// scans are reused, since reports bring tens of thousands of answers a second.
+	scans         sync.Pool
 	throttledBody []byte
 	// settings has an entry for each instance block, and then one that matches every id.
 	settings []*settings
@@ -60,13 +65,14 @@ func (g *Group) New(cfg Config) (*Prober, error) {
 	v.request(cfg)
 	p := &Prober{
 		cfg:           cfg,
-		group:         g,
+		line:          g.newLine(),
 		kind:          v.kind(cfg),
 		transport:     newTransport(cfg, v.tls(cfg)),
 		proxyFor:      v.proxy(cfg),
 		lookUp:        net.DefaultResolver.LookupNetIP,
 		throttledBody: []byte(strings.ToLower(cfg.ThrottledBody)),
 	}
+	p.names, _ = lru.New[string, *headerName](maxCachedNames) // it fails only for a size of 0
 	allowed := v.allowedHosts(place{}, cfg.AllowedHosts)
 	for _, in := range slices.Concat(cfg.Instances, []Instance{{ID: "*"}}) {
 		s := newSettings(cfg, in)
@@ -85,7 +91,7 @@ func newSettings(cfg Config, in Instance) *settings {
 	s := &settings{own: in, scheme: strings.ToLower(cmp.Or(in.Scheme, cfg.Scheme)), body: cmp.Or(in.Body, cfg.Body), headers: map[string]string{}, limits: limits{}}
 	for _, headers := range []map[string]string{cfg.Headers, in.Headers} {
 		for name, value := range headers {
-			s.headers[http.CanonicalHeaderKey(name)] = cleanHeaderValue(value)
+			s.headers[http.CanonicalHeaderKey(name)] = strings.TrimSpace(value)
 		}
 	}
 	for _, configured := range []map[string]float64{cfg.Limit, in.Limit} {
@@ -96,11 +102,6 @@ func newSettings(cfg Config, in Instance) *settings {
 	s.header, s.digest = requestHeader(cfg, s), digestOf(cfg, s)
 	s.secrets = secretsOf(s.headers, cmp.Or(in.Path, cfg.Path), s.body)
 	return s
-}
-
-// cleanHeaderValue drops what a value picks up from the file that held it.
-func cleanHeaderValue(value string) string {
-	return strings.TrimSpace(strings.ReplaceAll(value, byteOrderMark, ""))
 }
 
 // Close drops the idle connections. Probes that are under way end as usual.
@@ -125,7 +126,7 @@ func (e *Endpoint) Read(status int, header http.Header, at time.Time) (reading g
 // survivePanic is deferred. The daemon is on the routing path: no answer may bring it down through a parser.
 func survivePanic(reading *guard.Reading) {
 	if recover() != nil {
-		*reading = fail(ReasonBadResponse, "reading the answer failed inside capsync: please report this").reading()
+		*reading = fail(reasonBadResponse, "reading the answer failed inside capsync: please report this").reading()
 	}
 }
 
@@ -163,8 +164,8 @@ func (e *Endpoint) probe(ctx context.Context, n *notes) (reading guard.Reading) 
 	if a.status/100 != 2 || len(p.throttledBody) > 0 && p.cfg.kind() == KindHeaders {
 		defer x.hurry(maxPeekWait).Stop()
 	}
-	a.parsing = &parsing{group: p.group, ctx: x, service: e.service, expected: cmp.Or(time.Duration(e.parseCost.Load()), turnLength)}
-	defer func() { e.parseCost.Store(int64(a.parsing.end())) }()
+	a.parsing = &parsing{line: p.line, ctx: x}
+	defer a.parsing.pause()
 	reading = p.interpret(&a, p.kind)
 	// Quota blocks take their names from the config. A refusal's come from its headers.
 	if len(p.cfg.Quotas) == 0 || reading.State != guard.Measured {

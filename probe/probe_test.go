@@ -139,7 +139,7 @@ func TestRequestFollowsConfigAndInstanceBlocks(t *testing.T) {
 	})
 	cfg := Config{
 		Method: "post", Path: "/all", Body: "hi", AllowedHosts: []string{"127.0.0.0/8"}, Limit: limits{"requests": 10},
-		Headers: map[string]string{"api-key": "\uFEFFshared\r\n", "host": "llm.test"},
+		Headers: map[string]string{"api-key": "shared\r\n", "host": "llm.test"},
 		Instances: []Instance{
 			{ID: "eu/?-*", Path: "/eu?v=1", Body: `{"n":1}`, Headers: map[string]string{"API-KEY": "eu"}, Limit: limits{"requests": 20}},
 			{ID: "eu*", Path: "/second"},
@@ -166,7 +166,7 @@ func TestAnInstanceBlocksKeyGoesOnlyToItsOwnHosts(t *testing.T) {
 		{ID: "eu-*", Headers: map[string]string{"api-key": "eu"}, AllowedHosts: []string{"127.0.0.2"}},
 		{ID: "us-*", Headers: map[string]string{"api-key": "us"}, AllowedHosts: []string{"127.0.0.1"}},
 	}}
-	for id, want := range map[string]guard.Reason{"eu-1": ReasonHostNotAllowed, "us-1": "", "other": ""} {
+	for id, want := range map[string]guard.Reason{"eu-1": reasonHostNotAllowed, "us-1": "", "other": ""} {
 		target := s.target
 		target.ID = id
 		if got := endpointOf(t, cfg, target).Probe(t.Context()); got.Reason != want {

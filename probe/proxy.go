@@ -60,7 +60,7 @@ func (p *Prober) checkProxied(ctx context.Context, host string) *failure {
 	addrs := []netip.Addr{addr}
 	if err != nil {
 		if endsInNumber(host) {
-			return &failure{ReasonBadAddress, "the registered address is not a host name or an IP address in its usual form"}
+			return &failure{reasonBadAddress, "the registered address is not a host name or an IP address in its usual form"}
 		}
 		ctx, cancel := context.WithTimeout(ctx, p.cfg.timeout()/2)
 		defer cancel()
@@ -88,5 +88,5 @@ func checkTunnel(_ context.Context, _ *url.URL, _ *http.Request, answer *http.Re
 }
 
 func proxyRefusal(status int) *failure {
-	return fail(ReasonProxy, "the proxy answered with status %d: check its password and its rules, and that it can reach the instance", status)
+	return fail(reasonProxy, "the proxy answered with status %d: check its password and its rules, and that it can reach the instance", status)
 }

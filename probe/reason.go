@@ -8,29 +8,29 @@ import (
 
 // Why a probe gave no figure. Package receipt declares why a receipt was refused.
 const (
-	ReasonBadAddress       guard.Reason = "bad_address"
-	ReasonHostNotAllowed   guard.Reason = "host_not_allowed"
-	ReasonPlainHTTP        guard.Reason = "plain_http_refused"
-	ReasonLinkLocal        guard.Reason = "link_local_refused"
-	ReasonUnreachable      guard.Reason = "unreachable"
-	ReasonProxy            guard.Reason = "proxy_failed"
-	ReasonTimeout          guard.Reason = "timeout"
-	ReasonPutOff           guard.Reason = "parsing_put_off"
-	ReasonTLS              guard.Reason = "tls_failed"
-	ReasonBadResponse      guard.Reason = "bad_response"
-	ReasonRedirect         guard.Reason = "redirect"
-	ReasonErrorStatus      guard.Reason = "error_status"
-	ReasonCached           guard.Reason = "cached_response"
-	ReasonNoSignal         guard.Reason = "no_rate_limit_signal"
-	ReasonNoLimit          guard.Reason = "no_limit"
-	ReasonBadFigures       guard.Reason = "unusable_figures"
-	ReasonMissingFigure    guard.Reason = "figure_missing"
-	ReasonAmbiguousFigure  guard.Reason = "figure_ambiguous"
-	ReasonMalformedBody    guard.Reason = "malformed_body"
-	ReasonHeadersTooLarge  guard.Reason = "headers_too_large"
-	ReasonBodyTooLarge     guard.Reason = "body_too_large"
-	ReasonTooManyQuotas    guard.Reason = "too_many_quotas"
-	ReasonSecretInResponse guard.Reason = "secret_in_response"
+	reasonBadAddress       guard.Reason = "bad_address"
+	reasonHostNotAllowed   guard.Reason = "host_not_allowed"
+	reasonPlainHTTP        guard.Reason = "plain_http_refused"
+	reasonLinkLocal        guard.Reason = "link_local_refused"
+	reasonUnreachable      guard.Reason = "unreachable"
+	reasonProxy            guard.Reason = "proxy_failed"
+	reasonTimeout          guard.Reason = "timeout"
+	reasonPutOff           guard.Reason = "parsing_put_off"
+	reasonTLS              guard.Reason = "tls_failed"
+	reasonBadResponse      guard.Reason = "bad_response"
+	reasonRedirect         guard.Reason = "redirect"
+	reasonErrorStatus      guard.Reason = "error_status"
+	reasonCached           guard.Reason = "cached_response"
+	reasonNoSignal         guard.Reason = "no_rate_limit_signal"
+	reasonNoLimit          guard.Reason = "no_limit"
+	reasonBadFigures       guard.Reason = "unusable_figures"
+	reasonMissingFigure    guard.Reason = "figure_missing"
+	reasonAmbiguousFigure  guard.Reason = "figure_ambiguous"
+	reasonMalformedBody    guard.Reason = "malformed_body"
+	reasonHeadersTooLarge  guard.Reason = "headers_too_large"
+	reasonBodyTooLarge     guard.Reason = "body_too_large"
+	reasonTooManyQuotas    guard.Reason = "too_many_quotas"
+	reasonSecretInResponse guard.Reason = "secret_in_response"
 )
 
 // failure is why there is no figure. Its detail is built from capsync's own
@@ -51,5 +51,5 @@ func (f *failure) reading() guard.Reading {
 }
 
 func tooManyQuotas() *failure {
-	return fail(ReasonTooManyQuotas, "the answer has more than the limit of %d quotas", guard.MaxQuotas)
+	return fail(reasonTooManyQuotas, "the answer has more than the limit of %d quotas", guard.MaxQuotas)
 }

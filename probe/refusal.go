@@ -34,11 +34,11 @@ func (a *answer) refusal(listed bool) guard.Reading {
 	}
 	switch {
 	case a.status/100 == 3:
-		return fail(ReasonRedirect, "status %d is a redirect, which probes do not follow: probe its target", a.status).reading()
+		return fail(reasonRedirect, "status %d is a redirect, which probes do not follow: probe its target", a.status).reading()
 	case ambiguous:
-		return fail(ReasonErrorStatus, "status %d has no sign of a rate limit: if it is one, set throttled_status or throttled_body", a.status).reading()
+		return fail(reasonErrorStatus, "status %d has no sign of a rate limit: if it is one, set throttled_status or throttled_body", a.status).reading()
 	}
-	return fail(ReasonErrorStatus, "status %d is neither a success nor a refusal", a.status).reading()
+	return fail(reasonErrorStatus, "status %d is neither a success nor a refusal", a.status).reading()
 }
 
 // retryAfter is a positive delay in milliseconds, else the longest Retry-After.

@@ -31,7 +31,7 @@ func TestLinkLocalRule(t *testing.T) {
 		"127.0.0.1:80": false, "10.0.0.1:80": false, "169.255.0.1:80": false, "[::1]:80": false, "[fd00::1]:80": false, "[64:ff9b::a00:1]:80": false,
 	} {
 		err := testbed.Must(New(Config{})).transport.dialer.Control("tcp", address, nil)
-		if (err != nil) != refused || refused && new(exchange).failure(fmt.Errorf("dial: %w", err)).reason != ReasonLinkLocal {
+		if (err != nil) != refused || refused && new(exchange).failure(fmt.Errorf("dial: %w", err)).reason != reasonLinkLocal {
 			t.Errorf("%s: %v", address, err)
 		}
 	}

@@ -22,7 +22,7 @@ const maxSeries = 20_000
 const maxLabels = 64
 
 func tooManySeries() *failure {
-	return fail(ReasonBodyTooLarge, "the quota blocks match more than the limit of %d values: narrow them", maxSeries)
+	return fail(reasonBodyTooLarge, "the quota blocks match more than the limit of %d values: narrow them", maxSeries)
 }
 
 // series is one value that a path or a selector matched. A JSON value's label is its place in its array.

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxKept bounds the connections that one prober keeps between probes. Each has two goroutines.
+	// maxKept bounds the connections that one prober keeps between probes. It holds for plain ones and for the rest apart.
 	maxKept = 1000
 	// maxKeptPerAddress covers the probes that start together. What a burst opens beyond that would only hold memory.
 	maxKeptPerAddress = 128
@@ -38,6 +38,7 @@ const (
 // transport sends probes. It has no http.Client, so it follows no redirect.
 type transport struct {
 	http   http.Transport
+	plain  plainTransport
 	dialer net.Dialer
 	kept   keptAddresses
 	closed atomic.Bool
@@ -59,6 +60,7 @@ func newTransport(cfg Config, tlsConfig *tls.Config) *transport {
 		Proxy:                  func(r *http.Request) (*url.URL, error) { return exchangeOf(r.Context()).route() },
 	}}
 	t.http.DialContext = t.dial
+	t.plain.dialer, t.plain.idle = &t.dialer, map[string][]*plainConn{}
 	t.dialer.KeepAlive = -1 // idle connections go before TCP's keep-alive would matter
 	if !cfg.AllowLinkLocal {
 		t.dialer.Control = func(_, address string, _ syscall.RawConn) error { return refuseLinkLocal(address) }
@@ -80,6 +82,7 @@ func (t *transport) dial(ctx context.Context, network, address string) (net.Conn
 
 func (t *transport) close() {
 	t.closed.Store(true)
+	t.plain.close()
 	t.http.CloseIdleConnections()
 }
 
@@ -90,7 +93,9 @@ type exchange struct {
 	deadline time.Time
 	proxy    *url.URL
 	// billed is true of a request that must not be sent twice.
-	billed              bool
+	billed bool
+	// plain is true of one that needs nothing of http.Transport.
+	plain               bool
 	sent, stoppedRepeat atomic.Bool
 	tlsError            atomic.Pointer[error]
 }
@@ -103,8 +108,12 @@ func exchangeOf(ctx context.Context) *exchange { return ctx.Value(exchangeKey{})
 func (e *Endpoint) begin(ctx context.Context) *exchange {
 	cfg := &e.prober.cfg
 	x := &exchange{deadline: time.Now().Add(cfg.timeout()), proxy: e.proxy, billed: cfg.MayBeBilled()}
-	ctx, x.cancel = context.WithDeadline(ctx, x.deadline)
-	x.Context = httptrace.WithClientTrace(context.WithValue(ctx, exchangeKey{}, x), &httptrace.ClientTrace{
+	x.Context, x.cancel = context.WithDeadline(ctx, x.deadline)
+	x.plain = e.url.Scheme == "http" && e.proxy == nil && !x.billed && e.settings.body == ""
+	if x.plain {
+		return x
+	}
+	x.Context = httptrace.WithClientTrace(context.WithValue(x.Context, exchangeKey{}, x), &httptrace.ClientTrace{
 		GotConn:      x.gotConn,
 		WroteHeaders: func() { x.sent.Store(true) },
 		TLSHandshakeDone: func(_ tls.ConnectionState, err error) {
@@ -140,8 +149,11 @@ func (x *exchange) hurry(wait time.Duration) *time.Timer { return time.AfterFunc
 
 // send gives the answer's headers. The caller must finish the response.
 func (t *transport) send(x *exchange, request *http.Request) (*http.Response, error) {
-	request.Close = !t.kept.admit(request.URL.Host, time.Now())
-	response, err := t.http.RoundTrip(request)
+	var via http.RoundTripper = &t.plain
+	if !x.plain {
+		via, request.Close = &t.http, !t.kept.admit(request.URL.Host, time.Now())
+	}
+	response, err := via.RoundTrip(request)
 	if err == nil && response.StatusCode == http.StatusSwitchingProtocols {
 		_ = response.Body.Close() // it is the bare connection, which no deadline holds
 		return nil, errors.ErrUnsupported

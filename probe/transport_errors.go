@@ -18,27 +18,31 @@ func (x *exchange) failure(err error) *failure {
 	op, onSocket := errors.AsType[*net.OpError](err)
 	switch handshake := x.tlsError.Load(); {
 	case onSocket && op.Op == "proxyconnect":
-		return fail(ReasonProxy, "cannot reach the proxy: %s", socketProblem(op.Err))
+		return fail(reasonProxy, "cannot reach the proxy: %s", socketProblem(op.Err))
 	case errors.Is(err, context.Canceled) && x.stoppedRepeat.Load():
 		return closedUnanswered()
 	case errors.Is(err, context.Canceled):
 		return &failure{guard.ReasonNotProbed, "the probe was cancelled"}
 	case isTimeout(err) || x.Err() != nil: // the parser reports a line cut short as malformed
-		return &failure{ReasonTimeout, "no answer came within the probe's timeout"}
+		return &failure{reasonTimeout, "no answer came within the probe's timeout"}
 	case handshake != nil || onSocket && op.Op == "remote error": // TLS 1.3 refuses a client's certificate after the handshake
-		return fail(ReasonTLS, "TLS failed (check the scheme and the tls block): %.200s", socketProblem(err))
+		return fail(reasonTLS, "TLS failed (check the scheme and the tls block): %.200s", socketProblem(err))
 	case onSocket:
-		return fail(ReasonUnreachable, "cannot reach the instance: %s", socketProblem(err))
+		return fail(reasonUnreachable, "cannot reach the instance: %s", socketProblem(err))
 	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
 		return closedUnanswered()
 	case isHeaderOverflow(err):
-		return fail(ReasonHeadersTooLarge, "the headers are larger than the limit of %d KiB", maxHeaderBytes>>10)
+		return headersTooLarge()
 	}
-	return &failure{ReasonBadResponse, "the answer is not HTTP: check the scheme and the port"}
+	return &failure{reasonBadResponse, "the answer is not HTTP: check the scheme and the port"}
 }
 
 func closedUnanswered() *failure {
-	return &failure{ReasonBadResponse, "the connection was closed without an answer"}
+	return &failure{reasonBadResponse, "the connection was closed without an answer"}
+}
+
+func headersTooLarge() *failure {
+	return fail(reasonHeadersTooLarge, "the headers are larger than the limit of %d KiB", maxHeaderBytes>>10)
 }
 
 // isHeaderOverflow goes by the text, since net/http exports no error for it.

@@ -110,8 +110,9 @@ func TestConcurrentProbesShareConnections(t *testing.T) {
 
 func TestConnectionsAreKeptToAThousandAddresses(t *testing.T) {
 	secured, cfg := serveHTTP2(t, sayHalfLeft, nil)
-	for s, cfg := range map[*server]Config{serve(t, sayHalfLeft): {}, secured: cfg} {
+	for s, cfg := range map[*server]Config{serve(t, sayHalfLeft): {}, serve(t, sayHalfLeft): {Method: "POST"}, secured: cfg} {
 		e := endpointOf(t, cfg, s.target)
+		e.prober.transport.plain.kept = maxKept
 		kept, now := &e.prober.transport.kept, time.Now()
 		for i := range maxKept {
 			kept.admit(fmt.Sprint(i), now)
@@ -136,6 +137,20 @@ func TestAnAnswerTooManyIsNotTheNextProbes(t *testing.T) {
 	e := endpointOf(t, Config{}, s.target)
 	expect(t, e, halfLeft)
 	await(t, "the prober hangs up", &hungUp, 1)
+	expect(t, e, halfLeft)
+}
+
+func TestWhatAnIdleConnectionIsSentIsNotTheNextProbes(t *testing.T) {
+	conns := make(chan net.Conn, 2)
+	s := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := w.(http.Hijacker).Hijack()
+		t.Cleanup(func() { conn.Close() })
+		fmt.Fprint(conn, "HTTP/1.1 103 Early Hints\r\n\r\n"+rawHalfLeft)
+		conns <- conn
+	})
+	e := endpointOf(t, Config{}, s.target)
+	expect(t, e, halfLeft)
+	fmt.Fprint(<-conns, "HTTP/1.1 408 Request Timeout\r\nContent-Length: 0\r\n\r\n")
 	expect(t, e, halfLeft)
 }
 

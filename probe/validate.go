@@ -89,7 +89,7 @@ func (v *validation) overridable(c Config, at place, in Instance) {
 		canonical := http.CanonicalHeaderKey(name)
 		v.check(!seen[canonical], at, "headers", "has %s twice", canonical)
 		seen[canonical] = true
-		v.check(httpguts.ValidHeaderFieldValue(cleanHeaderValue(in.Headers[name])), at, "headers", "has a line break or control character in the value of %s", name)
+		v.check(httpguts.ValidHeaderFieldValue(strings.TrimSpace(in.Headers[name])), at, "headers", "has a line break or control character in the value of %s", name)
 	}
 	v.check(len(in.Limit) == 0 || c.kind() == KindHeaders, at, "limit", "is for headers probes: a quota block takes a number as its limit")
 	for _, name := range slices.Sorted(maps.Keys(in.Limit)) {

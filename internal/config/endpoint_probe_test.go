@@ -78,5 +78,5 @@ probe "headers" {}
 instance "a" { headers = { key = "a" } }`)).Services[0]
 	moved := s.Endpoints[0]
 	moved.Host = s.Endpoints[1].Host
-	wantEqual(t, "the reason", string(probeOf(t, s, moved).Probe(t.Context()).Reason), string(probe.ReasonHostNotAllowed))
+	wantEqual(t, "the reason", string(probeOf(t, s, moved).Probe(t.Context()).Reason), "host_not_allowed")
 }

@@ -62,10 +62,7 @@ The exit status is 3 if any of the task could not be placed.`,
 				_, err = fmt.Fprintf(cmd.OutOrStdout(), "Gave back reservation %s.\n", text.Clean(release))
 				return err
 			}
-			request.Service, request.Reserve = args[0], reserve.String()
-			if wait != 0 { // an older daemon refuses the field
-				request.Wait = wait.String()
-			}
+			request.Service, request.Reserve, request.Wait = args[0], reserve.String(), wait.String()
 			if request.Need, err = parseNeed(needs); err != nil {
 				return usageError(err)
 			}

@@ -127,7 +127,7 @@ paths:
   /readyz:
     get:
       operationId: ready
-      summary: Whether every registry is ready
+      summary: Whether every registry is ready, and the counts can be stored
       security: []
       responses: *check
 
@@ -240,7 +240,7 @@ components:
         Other fields are skipped, a number may be quoted, and null, "" and "-" mean no value.
       required: [status]
       properties:
-        reservation: {type: string, description: "One of a single grant, which this ends."}
+        reservation: {type: string, description: "One of a single grant, which this ends. A later report on it that brings `used` only corrects the cost."}
         address: {type: string, description: "The instance's host and port. Add `service` if several have it."}
         service: {type: string}
         node: {type: string}
@@ -296,7 +296,7 @@ components:
         directive: {type: string, description: The verdict in one line.}
         manifest_digest: {type: string, description: "A checksum of the verdict: see how-it-decides.md."}
         routing: {$ref: "#/components/schemas/Routing"}
-        reason: {type: string, description: A stable code for the routing.}
+        reason: {type: string, description: "A stable code for the routing, or `failing` while calls to the instance fail."}
         unknown_reason: {type: string, description: "A stable code for why capacity is unknown: see probes.md."}
         detail: {type: string, description: "The same, as a sentence."}
         rank: {type: integer, description: 1 is best.}

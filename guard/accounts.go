@@ -14,7 +14,9 @@ type Accounts struct {
 	ledgers map[ledgerName]*ledger
 	// dormant holds the counts that no instance draws on now, by name.
 	dormant map[string]Count
-	unsaved bool
+	// declared holds the counts that have yet to be revived.
+	declared []*count
+	unsaved  bool
 
 	// The rest is zero but between TakeOver and StepDown. inheritedAt is the time of that Handover.
 	marks                  map[markName]*mark
@@ -32,7 +34,7 @@ type ledgerName struct {
 
 // NewPool makes an empty pool. registry keeps apart services of one name.
 func (as *Accounts) NewPool(registry, service string) *Pool {
-	return &Pool{accounts: as, registry: registry, service: service}
+	return &Pool{accounts: as, registry: registry, service: service, holds: map[*hold]bool{}, renamed: map[Key]Key{}}
 }
 
 // open gives the account of a member. This is the one place that decides what is shared.

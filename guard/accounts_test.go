@@ -19,7 +19,7 @@ func sharer(id string, p *guard.Policy) guard.Instance {
 }
 
 func room(p *guard.Pool, now time.Time) (requests float64) {
-	for _, g := range p.Place(guard.Task{Need: guard.Amounts{"requests": 1e6}, Split: true}, nil, now).Grants {
+	for _, g := range p.Place(guard.Task{Need: guard.Amounts{"requests": handedLimit}, Split: true}, nil, now).Grants {
 		requests += g.Amount["requests"]
 	}
 	return requests

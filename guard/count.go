@@ -14,6 +14,9 @@ const feedLasts = 15 * time.Second
 type count struct {
 	quota
 	declared DeclaredQuota
+	ledger   *ledger
+	// endpoint is nil unless it counts for one.
+	endpoint *member
 	// superseded is not zero while the instance's own figures stand in for it. That ends if it is spent after this time.
 	superseded time.Time
 	storage
@@ -50,14 +53,17 @@ func (l *ledger) declare(members []*member, budgets bool, now time.Time) {
 	})
 	for _, d := range wanted {
 		if l.count(d.Name) == nil {
-			c := &count{declared: d, quota: quota{source: EvidenceCount}}
+			c := &count{declared: d, ledger: l, quota: quota{source: EvidenceCount}}
 			c.Quota = Quota{Name: d.Name, Unit: d.Unit, Limit: d.Limit, WindowS: new(d.Window.Seconds())}
 			// When an instance's own window begins is unknown, and what fits a sliding window fits any fixed one.
 			if c.gauge.Declared = limiter.Sliding; d.Limiter == TokenBucket || d.Limiter == FixedWindow && d.Budget {
 				c.gauge.Declared = d.Limiter.kind()
 			}
-			c.start(l.revive(d.Name), now)
-			l.counts = append(l.counts, c)
+			if members[0].URL != "" && !budgets {
+				c.endpoint = members[0]
+			}
+			c.start(nil, now)
+			l.counts, l.of.declared = append(l.counts, c), append(l.of.declared, c)
 		}
 	}
 }

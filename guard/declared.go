@@ -42,6 +42,11 @@ type Count struct {
 	Spent []Spend `json:"spent"`
 	// Until is when all of it is back, so that the count of an instance that is gone can go too.
 	Until time.Time `json:"until,omitzero"`
+	// Unit and WindowS let it follow a quota that is renamed. One that lacks them is matched by its name.
+	Unit    string  `json:"unit,omitempty"`
+	WindowS float64 `json:"window_s,omitempty"`
+	// Own, if set, says that peers have counted all of Spent but this much, which is the latest.
+	Own *float64 `json:"own,omitempty"`
 }
 
 // Spend is an amount that was spent at one time.

@@ -56,14 +56,16 @@ func (as *Accounts) TakeOver(h Handover, now time.Time) {
 		l.legacy = as.legacies[l.storedName()]
 		for _, c := range l.counts {
 			c.storage, c.superseded = storage{}, time.Time{}
-			c.start(l.revive(c.Name), now)
+			c.start(nil, now)
 		}
+		as.declared = append(as.declared, l.counts...)
 		for _, a := range l.accounts {
 			if slices.ContainsFunc(a.quotas, l.predates) {
 				a.pacer.outdate(now)
 			}
 		}
 	}
+	as.revive(now)
 }
 
 // StepDown undoes TakeOver. The counts stay.
@@ -81,7 +83,7 @@ func (as *Accounts) Spent(node string, now time.Time) map[string]Count {
 	for _, l := range as.ledgers {
 		for _, c := range l.counts {
 			if node == "" || l.name.Node == "" || l.name.Node == node {
-				all[l.countName(c.Name)] = c.stored(limiter.Outstanding(c.limiter, c.Limit, now))
+				all[l.countName(c.Name)] = c.stored(limiter.Outstanding(c.limiter, c.Limit, now), 0)
 			}
 		}
 	}
@@ -93,9 +95,10 @@ func (as *Accounts) Follow(counts map[string]Count, now time.Time) (changed bool
 	as.dormant = maps.Clone(counts)
 	for _, l := range as.ledgers {
 		for _, c := range l.counts {
-			if _, known := counts[l.countName(c.Name)]; known {
+			if stored, known := counts[l.countName(c.Name)]; known {
 				before := c.limiter.Remaining(now)
-				c.start(l.revive(c.Name), now)
+				c.resume(stored, now)
+				delete(as.dormant, l.countName(c.Name))
 				changed = changed || c.limiter.Remaining(now) != before
 			}
 		}
@@ -105,12 +108,20 @@ func (as *Accounts) Follow(counts map[string]Count, now time.Time) (changed bool
 
 // Add counts what another daemon has spent by itself.
 func (as *Accounts) Add(counts map[string]Count, now time.Time) {
-	sum := as.Spent("", now)
+	sum, counts := as.Spent("", now), maps.Clone(counts)
+	var declared []*count
+	for _, l := range as.ledgers {
+		declared = append(declared, l.counts...)
+	}
+	for c, stored := range claim(counts, declared) {
+		name := c.ledger.countName(c.Name)
+		both := sum[name]
+		both.Spent = both.plus(stored).Spent
+		sum[name] = both
+	}
 	for name, c := range counts {
-		spent := slices.Concat(sum[name].Spent, c.Spent)
-		slices.SortStableFunc(spent, func(a, b Spend) int { return a.At.Compare(b.At) })
 		// An overdrawn bucket takes as long as both did.
-		sum[name] = Count{Spent: spent, Until: latest(sum[name].Until, now).Add(max(0, c.Until.Sub(now)))}
+		sum[name] = Count{Spent: sum[name].plus(c).Spent, Unit: c.Unit, WindowS: c.WindowS, Until: latest(sum[name].Until, now).Add(max(0, c.Until.Sub(now)))}
 	}
 	as.Follow(sum, now)
 	as.unsaved = true

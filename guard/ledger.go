@@ -40,8 +40,14 @@ type spending struct {
 }
 
 // Hold is a grant that is kept for its caller: Place gives it to no one else. It must be ended, once.
-type Hold struct {
-	pool    *Pool
+type Hold struct{ *hold }
+
+type hold struct {
+	pool *Pool
+	key  Key
+	// retried is the member, if it was failing. eased is the refusal, if that had just ended.
+	retried *member
+	eased   *refusal
 	ledgers []*ledger
 	amount  Amounts
 	// trial is 1 for an unverified grant.
@@ -60,16 +66,32 @@ func (m *member) ledgers() []*ledger {
 
 // Reserve holds a grant that Place has just made. The caller must end the hold by until.
 func (p *Pool) Reserve(g Grant, now, until time.Time) Hold {
-	h := Hold{pool: p, ledgers: p.byKey[Key{Node: g.Node, ID: g.ResourceID}].ledgers(), amount: maps.Clone(g.Amount)}
+	m := p.byKey[Key{Node: g.Node, ID: g.ResourceID}]
+	h := Hold{&hold{pool: p, key: m.Key, ledgers: m.ledgers(), amount: maps.Clone(g.Amount), eased: m.account.refusal.admit(now)}}
+	p.holds[h.hold], m.grantedAt = true, now
+	if m.failures.suspect() {
+		h.retried = m
+		m.retrials++
+	}
 	if g.Unverified {
 		h.trial = 1
 	}
+	h.count(1)
 	for _, l := range h.ledgers {
-		l.holds, l.trials, l.reserved = l.holds+1, l.trials+h.trial, l.reserved.plus(g.Amount, 1)
 		l.noteUse(now)
 	}
 	h.mark = p.accounts.cover(h.ledgers[0], g.Amount, now, until)
 	return h
+}
+
+// count adds the hold to its ledgers, or with -1 takes it from them.
+func (h *hold) count(times int) {
+	for _, l := range h.ledgers {
+		l.holds, l.trials, l.reserved = l.holds+times, l.trials+times*h.trial, l.reserved.plus(h.amount, float64(times))
+		if l.holds == 0 {
+			l.reserved = nil // with its rounding errors
+		}
+	}
 }
 
 // End ends a hold with no report. Its grant may well have been spent, so it counts as that until a later figure shows what was.
@@ -99,7 +121,7 @@ func (p *Pool) Correct(k Key, charged, cost Amounts, chargedAt time.Time, r Read
 
 // ledgersOf gives what a call to an instance draws on now, even if the instance is gone.
 func (p *Pool) ledgersOf(k Key) []*ledger {
-	if m := p.byKey[k]; m != nil && m.account != nil {
+	if m := p.successor(k); m != nil {
 		return m.ledgers()
 	} else if p.budgets != nil {
 		return []*ledger{p.budgets}
@@ -133,11 +155,15 @@ func (h Hold) end(s spending) {
 	if h.mark != nil {
 		h.mark.release(h.amount)
 	}
+	if h.retried != nil {
+		h.retried.retrials--
+	}
+	if h.eased != nil {
+		h.eased.admitted-- // its place is free again
+	}
+	delete(h.pool.holds, h.hold)
+	h.count(-1)
 	for _, l := range h.ledgers {
-		l.reserved, l.trials = l.reserved.plus(h.amount, -1), l.trials-h.trial
-		if l.holds--; l.holds == 0 {
-			l.reserved = nil // with its rounding errors
-		}
 		l.spend(s, h.pool, s.at)
 		l.prune(s.at)
 	}
@@ -204,7 +230,7 @@ func (l *ledger) mergeSpendings(now time.Time) {
 	// Reports may name any units, and those that no quota counts must not pile up.
 	maps.DeleteFunc(all[best+1].amount, func(unit string, _ float64) bool {
 		return len(all[best+1].amount) > MaxQuotas && !slices.ContainsFunc(l.accounts, func(a *Account) bool {
-			return slices.ContainsFunc(a.quotas, func(q *quota) bool { return unit == q.Unit || unit == q.Name })
+			return slices.ContainsFunc(a.quotas, func(q *quota) bool { return q.counts(unit) })
 		})
 	})
 	l.spendings = slices.Delete(all, best, best+1)
@@ -237,8 +263,8 @@ func (a Amounts) plus(more Amounts, times float64) Amounts {
 
 // of is how much of a quota the amounts take. They may name it, or its unit.
 func (a Amounts) of(q Quota) float64 {
-	if q.Name == q.Unit {
+	if q.Name == q.Unit || Unit(q.Name) == q.Unit {
 		return a[q.Unit]
 	}
-	return a[q.Unit] + a[q.Name]
+	return a[q.Unit] + a[Unit(q.Name)]
 }

@@ -22,6 +22,11 @@ type member struct {
 	serving bool
 	share   float64
 
+	failures failures
+	// retrials counts the open grants that it got while it was failing. Its last grant of any kind was at grantedAt.
+	retrials  int
+	grantedAt time.Time
+
 	hysteresis
 	assessment assessment
 	assessedAt time.Time
@@ -56,7 +61,7 @@ func (m *member) sync(in Instance, touched map[*Account]bool) (gained bool) {
 	}
 	a, moved := m.account, was.Address != in.Address
 	if a != left || moved {
-		m.unavailable, m.askAfter = nil, time.Time{}
+		m.unavailable, m.askAfter, m.failures = nil, time.Time{}, failures{}
 	}
 	switch {
 	case a == nil:

@@ -19,14 +19,20 @@ type offer struct {
 	fitsAt time.Time
 	// unverified is true when the room in some unit is unknown, and trial when a grant would be the way to find out.
 	unverified, trial bool
+	turn              int
 }
 
 // offer works out the member's room, or names the units for which it has no figure.
 func (m *member) offer(task Task, reserved Amounts, now time.Time) (o offer, missing []string) {
 	o = offer{member: m, room: Amounts{}, window: Amounts{}, evidence: m.evidence(now), quotas: m.quotas(now), fitsAt: now}
 	// A refusal, or a quota that is used up, stops a task whatever units it counts.
-	blocked := o.evidence.refusal != nil
+	blocked := o.evidence.refusal != nil || !m.account.refusal.admits(now)
 	for _, q := range o.quotas {
+		if q.source == EvidenceReport && now.Sub(q.heldAt) >= m.Policy.cooldown() && q.limiter.Remaining(now) < q.Limit*m.keepPct(task)/100+max(1, task.Need.of(q.Quota)) {
+			// One report must not keep an instance out for good.
+			o.trial, o.unverified = true, true
+			continue
+		}
 		// A probe would bring a new figure. A report comes only once there has been a grant.
 		if q.source == EvidenceCount || q.fresh(now) || q.source == EvidenceReport && !q.limiter.Fits(q.Limit).IsZero() {
 			blocked = !o.draw(q, task, reserved, now) || blocked
@@ -57,12 +63,16 @@ func (m *member) offer(task Task, reserved Amounts, now time.Time) (o offer, mis
 	if blocked || o.trial && m.account.ledger.trials > 0 {
 		clear(o.room)
 	}
+	if o.evidence.refusal == nil && !m.account.refusal.admits(now) {
+		o.fitsAt = latest(o.fitsAt, now.Add(doubleEvery))
+	}
+	o.queueUp(task, now)
 	slices.Sort(missing)
 	return o, missing
 }
 
 // counts reports whether a unit of a need is drawn from the quota.
-func (q *quota) counts(unit string) bool { return unit == q.Unit || unit == q.Name }
+func (q *quota) counts(unit string) bool { return unit == q.Unit || unit == Unit(q.Name) }
 
 // keepPct is the headroom that a task must leave.
 func (m *member) keepPct(task Task) float64 {
@@ -96,7 +106,11 @@ func (o *offer) draw(q *quota, task Task, reserved Amounts, now time.Time) bool 
 			o.pool.largest = o.pool.largest.plus(Amounts{unit: q.Limit - o.pool.largest[unit]}, 1)
 		}
 	}
-	if fits := q.limiter.Fits(wanted); fits.IsZero() || o.fitsAt.IsZero() {
+	fits := q.limiter.Fits(wanted)
+	if q.source == EvidenceReport && fits.After(now) {
+		fits = earliest(fits, q.heldAt.Add(o.Policy.cooldown()))
+	}
+	if fits.IsZero() || o.fitsAt.IsZero() {
 		o.fitsAt = time.Time{}
 	} else {
 		o.fitsAt = latest(o.fitsAt, fits)

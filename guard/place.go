@@ -29,6 +29,9 @@ func (p *Pool) Place(task Task, reserved func(Key) Amounts, now time.Time) Place
 	if placement.Unreported = unreported; placement.Unplaced == nil {
 		return placement
 	}
+	if largest, over := p.overBudget(task, now); over {
+		return Placement{Grants: []Grant{}, Unplaced: task.Need, Directive: Directive{Action: ActionHalt}, Largest: largest}
+	}
 	if task.Waits {
 		placement.Grants, placement.Unplaced = []Grant{}, task.Need
 	}
@@ -103,14 +106,16 @@ func (p *Pool) sample() []*member {
 	return p.preferred[p.sampled:min(p.sampled+sampleSize, len(p.preferred))]
 }
 
-func preference(a, b *member) int {
+func preference(a, b *member) int { return cmp.Or(byTier(a, b), cmp.Compare(b.Priority, a.Priority)) }
+
+func byTier(a, b *member) int {
 	switch {
 	case a.standby() && !b.standby():
 		return 1
 	case b.standby() && !a.standby():
 		return -1
 	}
-	return cmp.Or(cmp.Compare(a.cost(), b.cost()), cmp.Compare(b.Priority, a.Priority))
+	return cmp.Compare(a.cost(), b.cost())
 }
 
 // Candidates lists the instances that a task could go to, whose readings Place will need.
@@ -157,7 +162,8 @@ func (p *Pool) offers(members []*member, task Task, reserved func(Key) Amounts, 
 		return share(task.Need, o.room)
 	}
 	slices.SortStableFunc(offers, func(a, b offer) int {
-		return cmp.Or(preference(a.member, b.member), cmp.Compare(room(b), room(a)),
+		return cmp.Or(byTier(a.member, b.member), cmp.Compare(max(a.turn, inTurn), max(b.turn, inTurn)),
+			cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.turn, b.turn), cmp.Compare(room(b), room(a)),
 			cmp.Compare(a.account.ledger.holds, b.account.ledger.holds))
 	})
 	return offers, unreported

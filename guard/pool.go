@@ -47,6 +47,9 @@ type Pool struct {
 	overrides         []Override
 	// budgets is nil unless a quota is declared for the whole service.
 	budgets *ledger
+	holds   map[*hold]bool
+	// renamed maps endpoints that are gone to those that came in their place.
+	renamed map[Key]Key
 	// reportedAt is when the last report came.
 	reportedAt time.Time
 
@@ -100,6 +103,10 @@ func (p *Pool) Sync(view []Instance, now time.Time) {
 	if len(touched) > 0 {
 		regroup(touched, now)
 		p.declareBudgets(now)
+		before := p.byKey
+		p.byKey = byKey
+		p.followEdits(before, now)
+		p.accounts.revive(now)
 	}
 	for _, m := range gained {
 		m.takeOver(now)

@@ -80,7 +80,7 @@ func (m *mark) promise(now time.Time, final bool) Promise {
 	for _, a := range m.ledger.accounts {
 		answered = answered || a.last.Answered
 		for _, q := range a.quotas {
-			p.Limits.atMost(q.Name, q.Limit).atMost(q.Unit, q.Limit)
+			p.Limits.atMost(Unit(q.Name), q.Limit).atMost(q.Unit, q.Limit)
 		}
 	}
 	p.Trial = !answered && len(p.Limits) == 0 && m.ledger.trials > 0

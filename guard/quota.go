@@ -11,6 +11,9 @@ import (
 // reportLag is the least time that a forecast covers, however fast the reports come.
 const reportLag = 500 * time.Millisecond
 
+// undatedWithin is how late a report may be taken to be, if it doesn't say when its request was sent.
+const undatedWithin = 5 * time.Second
+
 // quota is all that an account knows about one of its quotas.
 type quota struct {
 	// Quota is the latest figure, from a request sent at sentAt. It held at heldAt, and is evidence until expires.
@@ -57,7 +60,7 @@ func (q *quota) outdates(figure Quota, r Reading) bool {
 	switch {
 	case sent.Before(q.sentAt):
 		return true
-	case !r.Reported || !rises || !q.fresh(r.At):
+	case !r.Reported || !rises || !q.fresh(r.At) || r.At.Sub(q.heldAt) > undatedWithin:
 		return false
 	case !r.SentAt.IsZero():
 		return sent.Equal(q.sentAt)

@@ -17,6 +17,8 @@ const (
 	ReasonStandbyIdle     Reason = "standby_idle"
 	ReasonStandbyActive   Reason = "standby_active"
 	ReasonOverride        Reason = "override"
+	// ReasonFailing is only in a daemon's live view. It bears on grants, and never on a registry's record.
+	ReasonFailing Reason = "failing"
 )
 
 // Why there is no evidence, apart from the causes that package probe names.
@@ -52,6 +54,8 @@ func (r Reason) Text() string {
 		return "standby, brought in"
 	case ReasonOverride:
 		return "set by an override"
+	case ReasonFailing:
+		return "its calls are failing"
 	case ReasonNotProbed:
 		return "not probed yet"
 	case ReasonNoReports:

@@ -79,13 +79,69 @@ func (p *Pool) whenToRetry(task Task, offers []offer, unreported bool, now time.
 		if o.fitsAt.IsZero() && o.evidence.resetAt().IsZero() {
 			probe = earliest(probe, o.askAgainAt(o.evidence, now))
 		} else {
-			reset = earliest(reset, cmp.Or(o.fitsAt, o.askAgainAt(o.evidence, now)))
+			reset = earliest(reset, cmp.Or(o.fitsAt, o.retryAt(now)))
 		}
 	}
 	if reset.IsZero() && refills > 0 && need[UnitRequests] > 0 {
 		return Directive{Action: ActionThrottle, MaxPerS: new(perSecond(refills))}
 	}
 	return Directive{Action: ActionDefer, Until: deadline(cmp.Or(reset, probe))}
+}
+
+// retryAt is askAgainAt, but no report keeps a caller away for longer than max_cooldown.
+func (o offer) retryAt(now time.Time) time.Time {
+	at := o.askAgainAt(o.evidence, now)
+	if !o.evidence.known() {
+		return at
+	}
+	if heldAt, source := o.evidence.source(); source == EvidenceReport {
+		return earliest(at, heldAt.Add(o.Policy.cooldown()))
+	}
+	return at
+}
+
+// overBudget reports whether a need is more than the budgets could ever hold, and gives the most that they could.
+func (p *Pool) overBudget(task Task, now time.Time) (largest Amounts, over bool) {
+	for unit, n := range task.Need {
+		most, whole, counted := 0.0, math.Inf(1), map[*ledger]bool{}
+		for _, m := range p.members {
+			if !m.mayTake(task.MaxTier, now) || counted[m.account.ledger] {
+				continue
+			}
+			own := math.Inf(1)
+			for _, d := range m.Policy.Quotas {
+				switch room := d.Limit - d.Limit*(m.keepPct(task)/100); {
+				case !d.IsBudget() || unit != d.Unit && unit != Unit(d.Name):
+				case d.Budget:
+					own, whole = min(own, room), min(whole, d.Limit)
+				default:
+					own = min(own, room)
+				}
+			}
+			if counted[m.account.ledger] = true; task.Split {
+				most += own
+			} else {
+				most = max(most, own)
+			}
+		}
+		if task.Split && !math.IsInf(whole, 1) {
+			most = min(most, whole-whole*(p.leastKeepPct(task, now)/100))
+		}
+		if len(counted) > 0 && n > most {
+			largest = largest.atMost(unit, most)
+		}
+	}
+	return largest, largest != nil
+}
+
+func (p *Pool) leastKeepPct(task Task, now time.Time) float64 {
+	least := 100.0
+	for _, m := range p.members {
+		if m.mayTake(task.MaxTier, now) {
+			least = min(least, m.keepPct(task))
+		}
+	}
+	return least
 }
 
 // whenNoneMayServe is halt, unless it is an override that keeps a live instance away.
@@ -119,7 +175,7 @@ func (o offer) steadyRate(need Amounts) float64 {
 	tasksPerS := math.Inf(1)
 	keep := o.Policy.minHeadroom(o.tierName())
 	for _, q := range o.quotas {
-		if n := max(need[q.Unit], need[q.Name]); n > 0 {
+		if n := max(need[q.Unit], need[Unit(q.Name)]); n > 0 {
 			window := cmp.Or(valueOr(q.WindowS, 0), max(q.gauge.WindowS(), assumedWindow.Seconds()))
 			tasksPerS = min(tasksPerS, q.Limit*(1-keep/100)/window/n)
 		}

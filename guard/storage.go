@@ -21,7 +21,9 @@ const (
 // storage is how a count stands to its stored copy.
 type storage struct {
 	// spentInAll only adds up. The copy covers it, with what is reserved, up to covered and until coveredUntil.
-	spentInAll, covered  float64
+	spentInAll, covered float64
+	// ownBefore is what was spent alone, and not with peers, before spentInAll began.
+	ownBefore            float64
 	usedAt, coveredUntil time.Time
 }
 
@@ -55,7 +57,7 @@ func (as *Accounts) Counts(now time.Time, final bool) map[string]Count {
 				spent = append(spent, ahead)
 			}
 			if len(spent) > 0 {
-				all[l.countName(c.Name)] = c.stored(spent)
+				all[l.countName(c.Name)] = c.stored(spent, ahead.Amount)
 			}
 		}
 	}
@@ -63,13 +65,18 @@ func (as *Accounts) Counts(now time.Time, final bool) map[string]Count {
 	return all
 }
 
-func (c *count) stored(spent []limiter.Spent) (stored Count) {
+// stored is the count with some spends, of which an amount is yet to come.
+func (c *count) stored(spent []limiter.Spent, ahead float64) Count {
+	stored := Count{Unit: c.Unit, WindowS: *c.WindowS}
 	var sum float64
 	for _, s := range spent {
 		sum += s.Amount
 		stored.Spent = append(stored.Spent, Spend{At: s.At.UTC(), Amount: s.Amount})
 		// An overdrawn bucket takes more than one window.
 		stored.Until = s.At.Add(limiter.Seconds(c.declared.Window.Seconds() * (1 + sum/c.Limit))).UTC()
+	}
+	if own := max(0, c.ownBefore+c.spentInAll+ahead); own < sum {
+		stored.Own = &own
 	}
 	return stored
 }
@@ -99,15 +106,16 @@ func (l *ledger) retire(c *count, now time.Time) {
 		if l.of.dormant == nil {
 			l.of.dormant = map[string]Count{}
 		}
-		l.of.dormant[l.countName(c.Name)] = c.stored(spent)
+		l.of.dormant[l.countName(c.Name)] = c.stored(spent, 0)
 	}
 }
 
-// revive gives what has been spent of a count that is being declared.
-func (l *ledger) revive(quota string) (spent []limiter.Spent) {
-	for _, s := range l.of.dormant[l.countName(quota)].Spent {
+// resume makes a stored count what has been spent.
+func (c *count) resume(stored Count, now time.Time) {
+	var spent []limiter.Spent
+	for _, s := range stored.Spent {
 		spent = append(spent, limiter.Spent(s))
 	}
-	delete(l.of.dormant, l.countName(quota))
-	return spent
+	c.start(spent, now)
+	c.ownBefore = stored.own() - c.spentInAll
 }

@@ -30,9 +30,11 @@ type kind interface {
 
 // answer is an instance's response, with what is needed to read it.
 type answer struct {
-	status int
-	header http.Header
-	body   io.Reader
+	// emptyWait is sent if a success had a remainder of 0 with no limit. It is that quota's reset.
+	emptyWait figure
+	status    int
+	header    http.Header
+	body      io.Reader
 	// start is what peek has read of the body.
 	start   []byte
 	peeked  bool

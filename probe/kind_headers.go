@@ -22,6 +22,10 @@ type headersKind struct{}
 
 func (headersKind) read(a *answer) (guard.Reading, *failure) {
 	found := a.scanHeaders()
+	if found.exhausted && !slices.ContainsFunc(found.quotas, func(q guard.Quota) bool { return q.Remaining == 0 }) {
+		a.emptyWait = found.reset
+		a.emptyWait.sent = true
+	}
 	return guard.Reading{Quotas: found.quotas}, found.failure
 }
 

@@ -44,7 +44,7 @@ func (k receiptKind) read(a *answer) (guard.Reading, *failure) {
 			return guard.Reading{}, placeholderFailure()
 		}
 		unit, _ := describe(slug(q.Name))
-		q.Unit = cmp.Or(q.Unit, unit)
+		q.Unit = cmp.Or(guard.Unit(q.Unit), unit)
 	}
 	return guard.Reading{Quotas: claims.Quotas, Tier: claims.Tier, Receipt: token}, nil
 }

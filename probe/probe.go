@@ -119,6 +119,10 @@ func (e *Endpoint) Read(status int, header http.Header, at time.Time) (reading g
 	defer survivePanic(&reading)
 	a := answer{status: status, header: header, body: http.NoBody, at: at, limits: e.settings.limits}
 	reading = e.prober.interpret(&a, headersKind{})
+	// A remainder of 0 gives no headroom without its limit, but says that the next request will be refused.
+	if a.emptyWait.sent && reading.State != guard.Throttled {
+		reading = guard.Reading{State: guard.Throttled, Answered: true, Quotas: reading.Quotas, ResetS: a.emptyWait.pointer()}
+	}
 	e.settings.secrets.conceal(reading.Quotas)
 	return reading
 }

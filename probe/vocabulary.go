@@ -129,8 +129,7 @@ const maxNameLength = 64
 
 // slug turns outside text into a quota's name: lower-case words joined by underscores.
 func slug(s string) string {
-	words := strings.FieldsFunc(strings.ToLower(s), func(r rune) bool { return !isAlphanumeric(r) })
-	name := strings.Join(words, "_")
+	name := guard.Unit(s)
 	return name[:min(len(name), maxNameLength)]
 }
 

@@ -79,6 +79,13 @@ func parseRouteRequest(body []byte) (client.RouteRequest, error) {
 	if request.Service == "" {
 		return request, errors.New("service is missing")
 	}
+	for name, n := range request.Need {
+		// A negative amount must not hide in the sum of two spellings.
+		if guard.Unit(name) == "" || n < 0 {
+			return request, fmt.Errorf("need %.64q is %v: it must be a unit such as requests or usd, with a number from 0 to %g", name, n, float64(guard.MaxNeed))
+		}
+	}
+	request.Need = request.Need.Spelled()
 	return request, nil
 }
 

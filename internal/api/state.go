@@ -77,7 +77,7 @@ func concern(in *client.Instance) int {
 		return concernUnpublished
 	case s != observed && in.Reason == guard.ReasonLastResort:
 		return concernLastResort
-	case s == withheld:
+	case s == withheld, in.Reason == guard.ReasonFailing:
 		return concernWithheld
 	case s == warned, decided == withheld:
 		return concernWarned

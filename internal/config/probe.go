@@ -112,7 +112,7 @@ func (b probeBlocks) tls(block *hcl.Block) {
 func (b probeBlocks) quota(block *hcl.Block) {
 	q := probe.QuotaSpec{Name: block.Labels[0]}
 	b.inner(block, keys{
-		"unit":      into(&q.Unit, lowerCase),
+		"unit":      into(&q.Unit, parsed(parseUnit)),
 		"limit":     into(&q.Limit, str),
 		"remaining": into(&q.Remaining, str),
 		"used":      into(&q.Used, str),

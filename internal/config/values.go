@@ -71,11 +71,6 @@ func boolean(v cty.Value) (bool, error) {
 	return word == "true", err
 }
 
-func lowerCase(v cty.Value) (string, error) {
-	s, err := str(v)
-	return strings.ToLower(s), err
-}
-
 func oneOf[T ~string](known ...T) reader[T] {
 	return parsed(func(s string) (T, error) { return choose(s, known...) })
 }

@@ -58,6 +58,8 @@ type Daemon struct {
 	tallies tallies
 	// counting is set once the counts have a store.
 	counting atomic.Bool
+	// unstored is why the counts could not be stored in data_dir, until they are.
+	unstored atomic.Pointer[error]
 	// term is nil unless it grants for its peers. Only the loop sets it.
 	term atomic.Pointer[term]
 	// borrow is nil without peers.
@@ -226,8 +228,10 @@ func (d *Daemon) Reload(ctx context.Context, cfg *config.Config) error {
 		for _, r := range d.registries {
 			r.Select(next.selector(r))
 			for _, p := range r.pools {
-				d.dismiss(p, now)
 				d.sync(p, p.view, now)
+				for _, e := range p.waiters.Entries() {
+					d.reconsider(e.Value, now)
+				}
 			}
 		}
 	})
@@ -239,6 +243,7 @@ func (d *Daemon) Reload(ctx context.Context, cfg *config.Config) error {
 
 func (d *Daemon) sweep(now time.Time) {
 	d.warnOfIdleBlocks()
+	d.warnOfSpendLeftBehind(now)
 	if d.term.Load() != nil {
 		d.accounts.Trim(now)
 	}

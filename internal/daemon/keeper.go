@@ -2,13 +2,16 @@ package daemon
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/counts"
+	"github.com/capsync/capsync/internal/text"
 )
 
 // keeper stores the counts, one save at a time and outside the loop. The zero value stores nothing.
@@ -117,7 +120,25 @@ func (d *Daemon) saved() {
 	case err == nil && k.failed:
 		d.log.Info("the counts are stored again")
 	}
+	if err := k.running.err; err == nil || d.peered {
+		d.unstored.Store(nil)
+	} else {
+		d.unstored.Store(&err)
+	}
 	k.running, k.failed = nil, k.running.err != nil
+}
+
+// warnOfSpendLeftBehind names, once, each service that has spent some of a budget and that no block covers.
+func (d *Daemon) warnOfSpendLeftBehind(now time.Time) {
+	s := d.settings
+	for service, spent := range d.accounts.LeftBehind(now) {
+		if !s.leftBehind[service] && !d.mayMatch(service, (*config.Service).CountsQuotas) {
+			s.leftBehind[service] = true
+			amounts, _ := json.Marshal(spent) // they are finite
+			d.log.Warn("spend is left behind: no block has this service's budget now, and a new name starts a new one",
+				"service", text.Clean(service), "spent", strings.NewReplacer(`"`, "", "{", "", "}", "").Replace(string(amounts)))
+		}
+	}
 }
 
 // closeCounts stores the counts exactly, once the loop and its workers have ended.

@@ -46,6 +46,13 @@ type mail struct {
 	// used is what the requests without a grant took, and sentAt when the last of them was sent.
 	used   guard.Amounts
 	sentAt time.Time
+	// calls is what the latest of them said of its health.
+	calls []call
+}
+
+type call struct {
+	health guard.Health
+	sentAt time.Time
 }
 
 // reported is a reading of an instance.
@@ -106,7 +113,7 @@ func (d *Daemon) post(r report.Report, to *addressee, granted *reservation, now 
 		box.open.mail[to] = m
 	}
 	if !r.Repeat {
-		if m.requests++; reading.State == guard.Throttled {
+		if m.requests++; reading.State == guard.Throttled && !reading.Answered {
 			m.refusals++
 		}
 	}
@@ -115,6 +122,7 @@ func (d *Daemon) post(r report.Report, to *addressee, granted *reservation, now 
 		box.open.settlements = append(box.open.settlements, settlement{granted, r, reading, false})
 	} else {
 		m.add(reported{reading, to.instance}, r.Used)
+		m.calls = append(m.calls[max(0, len(m.calls)+1-maxKept):], call{r.Health(reading.State == guard.Throttled), sentAt(reading)})
 	}
 	return report.Accepted
 }
@@ -249,8 +257,11 @@ func (d *Daemon) readReports(now time.Time) (again time.Time) {
 	}
 	for _, s := range b.settlements {
 		d.settle(s, now)
-		if p := d.poolOf(s.ticket.Service); p != nil && p.instances[s.ticket.Key()] != nil && telling(s.reading) {
-			d.observe(p.instances[s.ticket.Key()], s.reading, now)
+		if p := d.poolOf(s.ticket.Service); p != nil && p.instances[s.ticket.Key()] != nil && !s.later {
+			in := p.instances[s.ticket.Key()]
+			if d.hear(in, call{s.report.Health(s.reading.State == guard.Throttled), s.report.SentAt}, now); telling(s.reading) {
+				d.observe(in, s.reading, now)
+			}
 		}
 	}
 	for _, s := range b.unread {
@@ -267,6 +278,19 @@ func (d *Daemon) readReports(now time.Time) (again time.Time) {
 	return time.Time{}
 }
 
+// hear takes what a call says of an instance's health, and logs a change.
+func (d *Daemon) hear(in *instance, c call, now time.Time) {
+	p, key := in.pool, in.target.Key
+	was := p.Failing(key)
+	p.Heard(key, c.health, c.sentAt, now)
+	switch is := p.Failing(key); {
+	case is && !was:
+		in.logger(d.log).Warn("an instance's calls are failing: grants go to the others, but for a trial now and then", "reason", guard.ReasonFailing)
+	case was && !is:
+		in.logger(d.log).Info("an instance that was failing serves again")
+	}
+}
+
 // deliver sums the mail of those that share an account, since each reading costs a pass over them all.
 func (d *Daemon) deliver(all map[*addressee]*mail, now time.Time) {
 	// Instances that differ in none of these spend from the same counts.
@@ -280,6 +304,9 @@ func (d *Daemon) deliver(all map[*addressee]*mail, now time.Time) {
 		in := to.instance
 		if in.job == nil || in.address != to.address {
 			continue // it has left or moved since
+		}
+		for _, c := range m.calls {
+			d.hear(in, c, now)
 		}
 		if in.owned || !d.peered { // or it would be in two peers' summaries
 			d.countTraffic(in, m, now)

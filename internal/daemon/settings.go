@@ -19,6 +19,8 @@ type settings struct {
 	blocks map[*config.Service]*blockState
 	// readySweeps counts the sweeps at which every registry had been read.
 	readySweeps int
+	// leftBehind holds the services whose spend the log has named.
+	leftBehind map[string]bool
 }
 
 type blockState struct {
@@ -30,7 +32,7 @@ type blockState struct {
 }
 
 func newSettings(cfg *config.Config, parsers *probe.Group) (*settings, error) {
-	s := &settings{Config: cfg, blocks: map[*config.Service]*blockState{}}
+	s := &settings{Config: cfg, blocks: map[*config.Service]*blockState{}, leftBehind: map[string]bool{}}
 	for _, block := range cfg.Services {
 		prober, err := parsers.New(block.Probe)
 		if err != nil {

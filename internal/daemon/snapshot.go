@@ -102,6 +102,9 @@ func (in *instance) show(now time.Time) {
 		in.shown.Store(nil)
 		return
 	}
+	if p.Failing(key) && !slices.Contains([]guard.Reason{guard.ReasonOverride, guard.ReasonUnhealthy, guard.ReasonStandbyIdle, guard.ReasonLastResort}, record.Reason) {
+		record.Reason = guard.ReasonFailing
+	}
 	s := in.schedule()
 	if !in.block.Probed {
 		s = guard.Schedule{}
@@ -142,9 +145,12 @@ func (d *Daemon) snapshot() *snapshot {
 	return s
 }
 
-// Ready is nil when every registry is being watched and written, and else names the problem.
+// Ready is nil when every registry is being watched and written and the counts can be stored, and else names the problem.
 func (d *Daemon) Ready() error {
 	var errs []error
+	if err := d.unstored.Load(); err != nil {
+		errs = append(errs, *err)
+	}
 	for _, r := range d.shown.Load().registries {
 		if !r.Ready {
 			errs = append(errs, fmt.Errorf("%s: %s", r.Name, cmp.Or(r.Problem, "not read yet")))

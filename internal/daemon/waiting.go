@@ -40,7 +40,28 @@ func (d *Daemon) enqueue(p *pool, w *waiter, now time.Time) error {
 	w.pool, w.entry, p.askedAt = p, entry, now
 	d.deadlines.set(&w.deadline, w.arrivedAt.Add(w.wait))
 	d.wakeWaiters(p, now)
+	if p.waiters.Len() > 1 {
+		d.haltIfHopeless(w, now)
+	}
 	return nil
+}
+
+// haltIfHopeless answers a caller whom no turn would help.
+func (d *Daemon) haltIfHopeless(w *waiter, now time.Time) {
+	if placement := w.pool.Place(w.Task, nil, now); placement.Directive.Action == guard.ActionHalt {
+		placement.Grants, placement.Unplaced = []guard.Grant{}, w.Need
+		d.answer(w, placement, now)
+	}
+}
+
+// reconsider lets a caller keep its place after a reload, if its request still makes sense.
+func (d *Daemon) reconsider(w *waiter, now time.Time) {
+	if p, err := d.routable(w); err != nil {
+		w.err = err
+		d.answer(w, guard.Placement{}, now)
+	} else if p == w.pool {
+		d.haltIfHopeless(w, now)
+	}
 }
 
 // wakeWaiters has a pool's callers try again at some time, or sooner if they already would.

@@ -17,8 +17,8 @@ import (
 )
 
 // counted has one instance with 100 requests an hour, of which 90 can be granted.
-func counted(t *testing.T) (r *rig, hcl string) {
-	hcl = "data_dir = \"" + t.TempDir() + `"
+func counted(t *testing.T) *rig {
+	hcl := "data_dir = \"" + t.TempDir() + `"
 		service "api" {
 			probe "none" {}
 			quota "requests" {
@@ -27,10 +27,10 @@ func counted(t *testing.T) (r *rig, hcl string) {
 			}
 		}`
 	instances := serve(t, 1, left(0))
-	r = start(t, hcl)
+	r := start(t, hcl)
 	r.register("api", instances...)
 	r.await("api", unknown)
-	return r, hcl
+	return r
 }
 
 func need(requests float64) client.RouteRequest {
@@ -62,7 +62,7 @@ func (r *rig) used(answer client.RouteAnswer, requests float64) {
 }
 
 func TestALargeNeedIsNotPassedBySmallOnesButByAHigherPriority(t *testing.T) {
-	r, _ := counted(t)
+	r := counted(t)
 	first := r.route("api", 80)
 	large, small := r.ask(t.Context(), need(50)), r.ask(t.Context(), need(5))
 	if answer := r.route("api", 1); answer.Directive.Action != guard.ActionDefer || granted(answer) > 0 {
@@ -79,22 +79,16 @@ func TestALargeNeedIsNotPassedBySmallOnesButByAHigherPriority(t *testing.T) {
 	}
 }
 
-func TestAWaitEndsWithDeferAtItsDeadlineAReloadOrAStop(t *testing.T) {
-	r, hcl := counted(t)
+func TestAWaitEndsWithDeferAtItsDeadlineOrAStop(t *testing.T) {
+	r := counted(t)
 	r.route("api", 90)
 	brief := need(1)
 	brief.Wait = "20ms"
 	atDeadline, _ := r.Route(t.Context(), brief)
 	r.until("it has left", func() bool { return r.waiting() == 0 })
 	waiting := r.ask(t.Context(), need(1))
-	if err := r.Reload(t.Context(), r.load(hcl)); err != nil {
-		t.Fatal(err)
-	}
-	atReload := <-waiting
-	r.until("it has left", func() bool { return r.waiting() == 0 })
-	waiting = r.ask(t.Context(), need(1))
 	r.stop()
-	for _, answer := range []client.RouteAnswer{atDeadline, atReload, <-waiting} {
+	for _, answer := range []client.RouteAnswer{atDeadline, <-waiting} {
 		if answer.Directive.Action != guard.ActionDefer || answer.Unplaced["requests"] != 1 || answer.Directive.Until.IsZero() {
 			t.Errorf("got %+v", answer)
 		}
@@ -147,7 +141,7 @@ func TestReleasesBringNoProbeForwardThatCosts(t *testing.T) {
 }
 
 func TestALateReportSettlesAGrantThatHasEnded(t *testing.T) {
-	r, _ := counted(t)
+	r := counted(t)
 	answer := r.route("api", 60)
 	if err := r.Unreserve(t.Context(), answer.Reservation); err != nil {
 		t.Fatal(err)
@@ -165,7 +159,7 @@ func TestALateReportSettlesAGrantThatHasEnded(t *testing.T) {
 }
 
 func TestWaitersAreBounded(t *testing.T) {
-	r, _ := counted(t)
+	r := counted(t)
 	r.route("api", 90)
 	ctx, hangUp := context.WithCancel(t.Context())
 	var callers sync.WaitGroup

@@ -2,9 +2,7 @@ package peers
 
 import (
 	"context"
-	"crypto/sha256"
 	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -13,9 +11,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/client"
-	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/counts"
-	"github.com/capsync/capsync/internal/daemon"
 )
 
 // followEvery is how often a daemon that counts quotas takes the granter's counts.
@@ -170,6 +166,7 @@ func (p *Daemon) greet(ctx context.Context, r *roster, address string, was stand
 			}
 		}
 	case hello.Counts:
+		p.mirror.save(answer.Counts, counts.Settled{})
 		_ = p.Follow(ctx, answer.Counts) // it fails only if the daemon is stopping
 	}
 	p.granter.set(next)
@@ -188,17 +185,4 @@ func absent(err error) bool {
 		return failure.StatusCode == http.StatusMisdirectedRequest || failure.StatusCode == http.StatusTooManyRequests
 	}
 	return true
-}
-
-// readEarlier gives the counts of data_dir, so that a budget that is half spent stays so.
-func readEarlier(cfg *config.Config) (e daemon.Earlier, err error) {
-	if cfg.DataDir == "" || !cfg.CountsQuotas() {
-		return e, nil
-	}
-	if e.Counts, err = counts.Read(cfg.DataDir); err != nil {
-		return e, err
-	}
-	content, err := json.Marshal(e.Counts)
-	e.Digest = fmt.Sprintf("%.12x", sha256.Sum256(content))
-	return e, err
 }

@@ -121,7 +121,7 @@ func (p *Daemon) receive(ctx context.Context, b batch, now time.Time) ([]report.
 	for i, l := range b.Lines {
 		r, arrival := l.report(), now.Add(-max(0, l.Age))
 		// The daemon changes the headers, and a batch from itself may be sent again.
-		r.Reservation, r.Status, r.Header, r.Used = l.Reservation, l.Status, l.Header.Clone(), l.Used
+		r.Reservation, r.Status, r.Header, r.Used = l.Reservation, l.Status, l.Header.Clone(), l.Used.Spelled()
 		r.Unsent, r.Inconclusive = l.Unsent, l.Inconclusive
 		key := seenKey{b.From, l.Seq}
 		if l.Sent != nil {

@@ -54,6 +54,7 @@ type Daemon struct {
 	http      *http.Client
 	// earlier is what data_dir held at the start.
 	earlier daemon.Earlier
+	mirror  mirror
 	// boot tells this process's reports from all others.
 	boot string
 
@@ -79,7 +80,7 @@ type roster struct {
 func New(o Options) (*Daemon, error) {
 	p := &Daemon{
 		Daemon: o.Daemon, self: o.Config.Peers.Advertise, endpoints: o.Endpoints, log: o.Logger,
-		transport: newTransport(o.Config), boot: rand.Text(), forwards: newForwards(),
+		transport: newTransport(o.Config), boot: rand.Text(), forwards: newForwards(), mirror: mirror{dir: o.Config.DataDir, log: o.Logger},
 	}
 	for _, r := range slices.Backward(o.Registries) {
 		if elector, ok := r.(adapters.Elector); ok {
@@ -138,12 +139,14 @@ func (p *Daemon) Run(ctx context.Context) error {
 	defer stop()
 	defer context.AfterFunc(ctx, func() {
 		p.outbox.drain()
+		p.mirrorLast(running)
 		stop()
 	})()
 	err := p.Daemon.Run(running)
 	leave()
 	workers.Wait()
 	p.outbox.senders.Wait()
+	p.mirror.close()
 	p.transport.CloseIdleConnections()
 	return err
 }
@@ -182,7 +185,7 @@ func (p *Daemon) lead(ctx context.Context, term adapters.Term) bool {
 	defer cancel()
 	defer ring(p.granter.look)
 	p.seen.forget() // the counts that those reports went into are about to be replaced
-	err := p.Lead(bounded, term, p.earlier)
+	err := p.Lead(bounded, mirroredTerm{term, &p.mirror}, p.earlier)
 	if err == nil {
 		p.unloaded.Store(nil)
 		p.log.Info("this daemon grants for its peers")

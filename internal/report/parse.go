@@ -182,18 +182,19 @@ func (l *line) setUsed(used gjson.Result) (failed *fault) {
 	}
 	used.ForEach(func(unit, value gjson.Result) bool {
 		n, ok := number(value, guard.MaxNeed)
+		name := guard.Unit(unit.Str)
 		switch {
 		case isAbsent(value):
-		case unit.Str == "" || len(unit.Str) > maxUnitBytes:
-			failed = malformed("used has a unit whose name is empty or longer than %d bytes", maxUnitBytes)
+		case name == "" || len(unit.Str) > maxUnitBytes:
+			failed = malformed("used has a unit whose name is empty, has no letter from a to z or digit, or is longer than %d bytes", maxUnitBytes)
 		case !ok:
 			failed = malformed("used %q must be a number from 0 to %g", unit.Str, float64(guard.MaxNeed))
 		case len(l.Used) == guard.MaxUnits:
 			failed = malformed("used has more than the limit of %d units", guard.MaxUnits)
 		case l.Used == nil:
-			l.Used = guard.Amounts{unit.Str: n}
+			l.Used = guard.Amounts{name: n}
 		default:
-			l.Used[unit.Str] = n
+			l.Used[name] = min(l.Used[name]+n, guard.MaxNeed)
 		}
 		return failed == nil
 	})

@@ -10,16 +10,17 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func TestLetterCaseMakesNoDifference(t *testing.T) {
 	inBothModes(t, consulbed.Options{}, func(s *scene) {
 		// The file's block is "api*".
-		p := pair{short: s.add("API-orders", "upper", limited.Config{}), fine: s.add("Api-Orders", "mixed", limited.Config{})}
-		p.short.SetHeadroom(2)
+		p := rig.Pair{Short: s.Add("API-orders", "upper", limited.Config{}), Fine: s.Add("Api-Orders", "mixed", limited.Config{})}
+		p.Short.SetHeadroom(2)
 		s.noteRegistrations()
-		s.issueToken(consulbed.Policy(s, "override"))
-		d := s.start()
+		s.IssueToken(consulbed.Policy(s, "override"))
+		d := s.Start()
 		s.awaitRecovery(d, &p)
 
 		var names []string
@@ -35,24 +36,24 @@ func TestLetterCaseMakesNoDifference(t *testing.T) {
 				s.Fatalf("%q gave %+v, want %q", args, result, want)
 			}
 		}
-		run(p.short.ID, "status", "api-ORDERS")
-		run(p.fine.ID, "route", "api-ORDERS", "--need", "requests=1")
-		run("", "override", "api-ORDERS", p.short.ID, "advertise", "--for", "10m")
-		testbed.Eventually(s, "the override is obeyed", s.consul.Serves("api-orders", p.short.addr(), p.fine.addr()))
-		run("", "override", "API-orders", p.short.ID, "clear")
+		run(p.Short.ID, "status", "api-ORDERS")
+		run(p.Fine.ID, "route", "api-ORDERS", "--need", "requests=1")
+		run("", "override", "api-ORDERS", p.Short.ID, "advertise", "--for", "10m")
+		testbed.Eventually(s, "the override is obeyed", s.Consul.Serves("api-orders", p.Short.Addr(), p.Fine.Addr()))
+		run("", "override", "API-orders", p.Short.ID, "clear")
 		s.awaitRight(p)
 	})
 }
 
 func TestEachSpellingKeepsTheBlockThatNamesIt(t *testing.T) {
 	inBothModes(t, consulbed.Options{}, func(s *scene) {
-		p := pair{short: s.add("Orders", "strict", limited.Config{}), fine: s.add("orders", "lenient", limited.Config{})}
-		p.short.SetHeadroom(40)
-		p.fine.SetHeadroom(40)
+		p := rig.Pair{Short: s.Add("Orders", "strict", limited.Config{}), Fine: s.Add("orders", "lenient", limited.Config{})}
+		p.Short.SetHeadroom(40)
+		p.Fine.SetHeadroom(40)
 		block := func(name string, minHeadroom int) string {
 			return strings.Replace(serviceBlock, `"api*" {`, fmt.Sprintf("%q {\n  min_headroom_pct = %d", name, minHeadroom), 1)
 		}
-		capsyncbed.StartReady(s, s.config()+block("Orders", 50)+block("orders", 10))
+		capsyncbed.StartReady(s, s.Config()+block("Orders", 50)+block("orders", 10))
 		s.awaitRight(p)
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const (
@@ -38,38 +39,32 @@ func (s *scene) awaitEnd(left []*os.Process) {
 func TestACrashLeavesNoServiceEmpty(t *testing.T) {
 	inBothModes(t, consulbed.Options{}, func(s *scene) {
 		d, p := s.guarding()
-		s.must(d.WriteConfig("a broken edit"))
+		s.Must(d.WriteConfig("a broken edit"))
 		left := d.Crash(s)
-		s.deregister(p.fine.ID)
-		testbed.Eventually(s, "the withheld instance is back", s.consul.Serves("api", p.short.addr()))
+		s.Deregister(p.Fine.ID)
+		testbed.Eventually(s, "the withheld instance is back", s.Consul.Serves("api", p.Short.Addr()))
 		s.awaitEnd(left)
 	})
 }
 
 func TestTheCleanupOutwaitsAnAgentThatIsDownToo(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, agentMode, consulbed.Options{Persistent: true})
+	s := newScene(t, rig.Agent, consulbed.Options{Persistent: true})
 	d, p := s.guarding()
-	s.consul.Kill()
+	s.Consul.Kill()
 	left := d.Crash(s)
 	testbed.Throughout(t, pastRestartGrace, "the cleanup waits", func() error { return left[0].Signal(syscall.Signal(0)) })
-	s.must(s.consul.Restart())
+	s.Must(s.Consul.Restart())
 	s.awaitEnd(left)
-	testbed.Eventually(t, "no check is left", func() error {
-		checks, err := s.consul.Checks(p.short.Name)
-		if len(checks) > 0 {
-			return fmt.Errorf("the checks are %v", checks)
-		}
-		return err
-	})
+	testbed.Eventually(t, "no check is left", s.NoChecks(p.Short.Name))
 }
 
 func TestADaemonThatTakesItsPlaceKeepsTheVerdicts(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, agentMode, consulbed.Options{})
+	s := newScene(t, rig.Agent, consulbed.Options{})
 	d, p := s.guarding()
 	left := d.Crash(s)
-	next := s.start()
+	next := s.Start()
 	s.awaitEnd(left)
 	s.mustNotPass(*p)
 	s.awaitRecovery(next, p)
@@ -77,10 +72,10 @@ func TestADaemonThatTakesItsPlaceKeepsTheVerdicts(t *testing.T) {
 
 func TestAnOrderlyExitDismissesTheCleanup(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, agentMode, consulbed.Options{})
-	p := s.addPair("api")
+	s := newScene(t, rig.Agent, consulbed.Options{})
+	p := s.AddPair("api")
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGUSR2} {
-		d := s.start()
+		d := s.Start()
 		s.awaitRight(p)
 		left := d.Children()
 		if code := d.Stop(signal); code != 0 || len(left) != 1 || !errors.Is(left[0].Signal(syscall.Signal(0)), os.ErrProcessDone) {
@@ -92,10 +87,10 @@ func TestAnOrderlyExitDismissesTheCleanup(t *testing.T) {
 
 func TestNoCleanupWaitsWhereNoneIsWanted(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, agentMode, consulbed.Options{})
-	dry := s.start("--dry-run")
-	s.settings = `on_daemon_loss = "withhold"`
-	withholding := s.start()
+	s := newScene(t, rig.Agent, consulbed.Options{})
+	dry := s.Start("--dry-run")
+	s.Settings = `on_daemon_loss = "withhold"`
+	withholding := s.Start()
 	for name, d := range map[string]*capsyncbed.Daemon{"a dry run": dry, "on_daemon_loss": withholding} {
 		if n := len(d.Children()); n > 0 {
 			t.Errorf("%s has %d processes behind it", name, n)
@@ -114,7 +109,7 @@ func TestNoCleanupWaitsWhereNoneIsWanted(t *testing.T) {
 
 func TestTheCleanupHoldsNoPipeOfTheDaemon(t *testing.T) {
 	t.Parallel()
-	left := newScene(t, agentMode, consulbed.Options{}).start().Crash(t)
+	left := newScene(t, rig.Agent, consulbed.Options{}).Start().Crash(t)
 	if len(left) != 1 {
 		t.Fatalf("the daemon had %d processes behind it, want 1", len(left))
 	}
@@ -129,38 +124,38 @@ func TestTheCleanupHoldsNoPipeOfTheDaemon(t *testing.T) {
 func TestACleanedUpNodeIsNotCountedOn(t *testing.T) {
 	t.Parallel()
 	agents := consulbed.StartCluster(t, 1, 1, consulbed.Options{ACL: true})
-	lost, stays := sceneOn(t, agentMode, agents[0]), sceneOn(t, agentMode, agents[1])
-	p := pair{fine: lost.add("api", "api-1", limited.Config{}), short: stays.add("api", "api-2", limited.Config{})}
-	p.short.SetHeadroom(8)
-	d := lost.start()
-	stays.start()
+	lost, stays := sceneOn(t, rig.Agent, agents[0]), sceneOn(t, rig.Agent, agents[1])
+	p := rig.Pair{Fine: lost.Add("api", "api-1", limited.Config{}), Short: stays.Add("api", "api-2", limited.Config{})}
+	p.Short.SetHeadroom(8)
+	d := lost.Start()
+	stays.Start()
 	stays.awaitRight(p)
 	lost.awaitEnd(d.Crash(t))
 	testbed.Eventually(t, "the lost daemon's check is gone", func() error {
-		if checks, err := stays.consul.Checks("api"); len(checks) != 1 {
+		if checks, err := stays.Consul.Checks("api"); len(checks) != 1 {
 			return fmt.Errorf("the checks are %v: %w", checks, err)
 		}
 		return nil
 	})
-	both := stays.consul.Serves("api", p.fine.addr(), p.short.addr())
+	both := stays.Consul.Serves("api", p.Fine.Addr(), p.Short.Addr())
 	testbed.Eventually(t, "the short instance is back", both)
 	testbed.Throughout(t, severalProbes, "it stays", both)
 }
 
 func TestASecondDaemonOnAnAgentIsRefused(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, agentMode, consulbed.Options{})
+	s := newScene(t, rig.Agent, consulbed.Options{})
 	first, p := s.guarding()
-	before := testbed.Must(s.consul.CatalogIndex())
+	before := testbed.Must(s.Consul.CatalogIndex())
 	// It has no block for the service, so it would remove the first one's checks.
-	second := capsyncbed.Start(t, strings.Replace(s.config(), `"api*"`, `"other"`, 1))
+	second := capsyncbed.Start(t, strings.Replace(s.Config(), `"api*"`, `"other"`, 1))
 	if code := second.Wait(testbed.Patience); code != 2 || !strings.Contains(second.Output(), "on the same agent") {
 		t.Errorf("the second daemon's exit status is %d", code)
 	}
 	if r := capsyncbed.Run(t, "cleanup", "--config", second.Config); r.Code != 1 || !strings.Contains(r.Stderr, "--force") {
 		t.Errorf("cleanup beside a running daemon gave %+v", r)
 	}
-	if after := testbed.Must(s.consul.CatalogIndex()); after != before {
+	if after := testbed.Must(s.Consul.CatalogIndex()); after != before {
 		t.Errorf("the catalog's index went from %d to %d", before, after)
 	}
 	s.awaitRecovery(first, p)
@@ -168,19 +163,19 @@ func TestASecondDaemonOnAnAgentIsRefused(t *testing.T) {
 
 func TestAnOverrideAfterACrashFails(t *testing.T) {
 	inBothModes(t, consulbed.Options{}, func(s *scene) {
-		s.issueToken(consulbed.Policy(s, "override"))
+		s.IssueToken(consulbed.Policy(s, "override"))
 		d, p := s.guarding()
 		override := func(words ...string) capsyncbed.Result {
 			return capsyncbed.Run(s, append([]string{"override", "--config", d.Config, "api"}, words...)...)
 		}
-		if r := override(p.fine.ID, "withhold"); r.Code != 0 {
+		if r := override(p.Fine.ID, "withhold"); r.Code != 0 {
 			s.Fatalf("with a daemon, override gave %+v", r)
 		}
 		d.Kill()
-		if r := override(p.fine.ID, "clear"); r.Code != 1 || !strings.Contains(r.Stderr, "no effect") {
+		if r := override(p.Fine.ID, "clear"); r.Code != 1 || !strings.Contains(r.Stderr, "no effect") {
 			s.Errorf("clear gave %+v", r)
 		}
-		if r := override(p.fine.ID, "advertise"); r.Code != 1 || !strings.Contains(r.Stderr, "capsync cleanup") {
+		if r := override(p.Fine.ID, "advertise"); r.Code != 1 || !strings.Contains(r.Stderr, "capsync cleanup") {
 			s.Errorf("advertise gave %+v", r)
 		}
 	})

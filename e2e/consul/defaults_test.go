@@ -17,13 +17,13 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // plainPool is the service api on an agent of its own, under a daemon that has only defaults.
 type plainPool struct {
 	*scene
-	daemon    *capsyncbed.Daemon
-	instances []instance
+	instances []rig.Instance
 }
 
 // registered is an instance's weight, and its headroom in percent.
@@ -37,23 +37,21 @@ const noFigures = -1
 
 func guardByDefault(t *testing.T, pool ...registered) plainPool {
 	t.Parallel()
-	p := plainPool{scene: &scene{TB: t, consul: consulbed.Start(t, consulbed.Options{})}}
+	p := plainPool{scene: sceneOn(t, rig.Agent, consulbed.Start(t, consulbed.Options{}))}
 	for i, r := range pool {
 		// The quota is so large that probes move no headroom.
-		server := limited.Start(t, limited.Config{Limit: 1e6, NoFigures: r.headroom == noFigures})
+		in := p.AddAs(consulbed.Service{Name: "api", ID: fmt.Sprint("api-", i), Weight: r.weight}, limited.Config{Limit: 1e6, NoFigures: r.headroom == noFigures})
 		if r.headroom != noFigures {
-			server.SetHeadroom(r.headroom)
+			in.SetHeadroom(r.headroom)
 		}
-		in := instance{server, consulbed.Service{Name: "api", ID: fmt.Sprint("api-", i), Addr: server.Addr(), Weight: r.weight}}
-		p.register(in.Service)
 		p.instances = append(p.instances, in)
 	}
-	p.daemon = capsyncbed.StartReady(t, fmt.Sprintf("consul { address = %q }\nservice \"api\" {}", p.consul.Addr))
+	p.Guard(`service "api" {}`)
 	return p
 }
 
 // awaitPassing waits until these instances pass with a verdict.
-func (p plainPool) awaitPassing(verdict guard.Verdict, instances ...instance) {
+func (p plainPool) awaitPassing(verdict guard.Verdict, instances ...rig.Instance) {
 	p.Helper()
 	for _, in := range instances {
 		testbed.Eventually(p, in.ID+" passes", p.says(in, api.HealthPassing, verdict, ""))
@@ -65,20 +63,20 @@ func (p plainPool) unharmed() error {
 	var addrs []string
 	want := map[int]int{}
 	for _, in := range p.instances {
-		addrs, want[in.Port] = append(addrs, in.addr()), in.Weight
+		addrs, want[in.Port] = append(addrs, in.Addr()), in.Weight
 	}
-	got, err := p.consul.SRVWeights("api")
+	got, err := p.Consul.SRVWeights("api")
 	if err == nil && !maps.Equal(got, want) {
 		err = fmt.Errorf("the SRV weights are %v, want %v", got, want)
 	}
-	return errors.Join(err, p.consul.Passes("api", addrs...)())
+	return errors.Join(err, p.Consul.Passes("api", addrs...)())
 }
 
 // wantAlert runs the shipped rules on the daemon's metrics, as if they stayed as they are now.
 func (p plainPool) wantAlert(name string) {
 	p.Helper()
 	var series strings.Builder
-	metrics := string(testbed.Must(p.daemon.Get("/metrics")))
+	metrics := string(testbed.Must(p.Daemon.Get("/metrics")))
 	for _, m := range regexp.MustCompile(`(?m)^(capsync_service_.*) (\d+)$`).FindAllStringSubmatch(metrics, -1) {
 		fmt.Fprintf(&series, "{series: '%s', values: %sx20}, ", m[1], m[2])
 	}
@@ -99,14 +97,14 @@ tests:
 // wantShown checks what status prints, and what the page is given.
 func (p plainPool) wantShown(inStatus, onPage string) {
 	p.Helper()
-	testbed.WantText(p, capsyncbed.Run(p, "status", "--address", p.daemon.Addr).Stdout, inStatus)
-	testbed.WantText(p, string(testbed.Must(p.daemon.Get("/page/view"))), onPage)
+	testbed.WantText(p, capsyncbed.Run(p, "status", "--address", p.Daemon.Addr).Stdout, inStatus)
+	testbed.WantText(p, string(testbed.Must(p.Daemon.Get("/page/view"))), onPage)
 }
 
 func TestAPoolWithNoFiguresIsLeftAsItIsAndRaisesAnAlert(t *testing.T) {
 	p := guardByDefault(t, registered{20, noFigures}, registered{8, noFigures}, registered{4, noFigures})
 	p.awaitPassing(guard.LivenessOnly, p.instances...)
-	p.must(p.unharmed())
+	p.Must(p.unharmed())
 	p.wantAlert("CapsyncCapacityUnknown")
 	p.wantShown("LIVENESS_ONLY", `"attention":3`)
 }
@@ -115,13 +113,13 @@ func TestOneInstanceWithFiguresDoesNotGetAllTheTraffic(t *testing.T) {
 	p := guardByDefault(t, registered{5, 90}, registered{5, noFigures}, registered{5, noFigures}, registered{5, noFigures})
 	p.awaitPassing(guard.CapacityVerified, p.instances[0])
 	p.awaitPassing(guard.LivenessOnly, p.instances[1:]...)
-	p.must(p.unharmed())
+	p.Must(p.unharmed())
 }
 
 func TestAPoolThatIsAllShortIsLeftAsItIsAndRaisesAnAlert(t *testing.T) {
 	p := guardByDefault(t, registered{20, 5}, registered{8, 5}, registered{4, 5})
 	p.awaitPassing(guard.InsufficientHeadroom, p.instances...)
-	p.must(p.unharmed())
+	p.Must(p.unharmed())
 	p.wantAlert("CapsyncPoolExhausted")
 	p.wantShown("short, but too few others can serve", "too few instances have room in api")
 }
@@ -131,25 +129,25 @@ func TestAnInstanceThatIsSpentForLongDoesNotPass(t *testing.T) {
 	for _, in := range p.instances {
 		testbed.Eventually(p, in.ID+" gets a warning", p.says(in, api.HealthWarning, guard.InsufficientHeadroom, "THROTTLE"))
 	}
-	p.must(p.consul.Passes("api")())
-	p.must(p.consul.Serves("api", p.instances[0].addr(), p.instances[1].addr())())
+	p.Must(p.Consul.Passes("api")())
+	p.Must(p.Consul.Serves("api", p.instances[0].Addr(), p.instances[1].Addr())())
 	p.wantAlert("CapsyncPoolExhausted")
 }
 
 func TestAnInstanceThatRefusesOnlyForAMomentPasses(t *testing.T) {
 	t.Parallel()
-	s := &scene{TB: t, consul: consulbed.Start(t, consulbed.Options{})}
-	in := s.add("api", "a", limited.Config{Limit: 100, Window: 2 * time.Second})
+	s := sceneOn(t, rig.Agent, consulbed.Start(t, consulbed.Options{}))
+	in := s.Add("api", "a", limited.Config{Limit: 100, Window: 2 * time.Second})
 	in.OnProbe(func(int) { in.Spend(100) })
 	in.Spend(100)
-	capsyncbed.StartReady(t, fmt.Sprintf("consul { address = %q }\nservice \"api\" {}", s.consul.Addr))
+	s.Guard(`service "api" {}`)
 	testbed.Eventually(t, "it is short, and passes", func() error {
 		in.Spend(100)
 		return s.says(in, api.HealthPassing, guard.InsufficientHeadroom, "THROTTLE")()
 	})
 	testbed.Throughout(t, 6*time.Second, "it passes", func() error {
 		in.Spend(100)
-		return s.consul.Passes("api", in.addr())()
+		return s.Consul.Passes("api", in.Addr())()
 	})
 }
 
@@ -157,8 +155,8 @@ func TestACanaryIsNeverLeftToServeAlone(t *testing.T) {
 	p := guardByDefault(t, registered{100, 5}, registered{100, 5}, registered{1, 90})
 	p.awaitPassing(guard.CapacityVerified, p.instances[2])
 	p.awaitPassing(guard.InsufficientHeadroom, p.instances[:2]...)
-	p.must(p.unharmed())
+	p.Must(p.unharmed())
 
 	p.instances[0].Refill()
-	testbed.Eventually(p, "one of full weight relieves the other", p.consul.Serves("api", p.instances[0].addr(), p.instances[2].addr()))
+	testbed.Eventually(p, "one of full weight relieves the other", p.Consul.Serves("api", p.instances[0].Addr(), p.instances[2].Addr()))
 }

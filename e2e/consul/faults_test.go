@@ -13,16 +13,17 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func TestAnAgentThatIsDownAtTheStart(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, agentMode, consulbed.Options{Persistent: true})
-	p := s.addPair("api")
-	s.consul.Kill()
-	d := capsyncbed.Start(t, s.config())
-	s.awaitNotReady(d, s.consul.Addr+" is unreachable")
-	s.must(s.consul.Restart())
+	s := newScene(t, rig.Agent, consulbed.Options{Persistent: true})
+	p := s.AddPair("api")
+	s.Consul.Kill()
+	d := capsyncbed.Start(t, s.Config())
+	s.awaitNotReady(d, s.Consul.Addr+" is unreachable")
+	s.Must(s.Consul.Restart())
 	s.awaitRight(p)
 	testbed.Eventually(t, "capsync is ready", d.Ready)
 }
@@ -30,10 +31,10 @@ func TestAnAgentThatIsDownAtTheStart(t *testing.T) {
 func TestAgentRestart(t *testing.T) {
 	inBothModes(t, consulbed.Options{Persistent: true}, func(s *scene) {
 		d, p := s.guarding()
-		s.consul.Kill()
+		s.Consul.Kill()
 		s.awaitNotReady(d, "is unreachable")
-		p.swap()
-		s.must(s.consul.Restart())
+		p.Swap()
+		s.Must(s.Consul.Restart())
 		s.awaitRecovery(d, p)
 	})
 }
@@ -50,17 +51,17 @@ func TestLossOfTheLeader(t *testing.T) {
 	})
 	// One daemon in each mode, on a server that stays.
 	stays := servers[(leader+1)%3]
-	agent, catalog := sceneOn(t, agentMode, stays), sceneOn(t, catalogMode, stays)
-	local, external := agent.addPair("api"), catalog.addPair("api-saas")
-	onAgent, onCatalog := agent.start(), catalog.start()
+	agent, catalog := sceneOn(t, rig.Agent, stays), sceneOn(t, rig.Catalog, stays)
+	local, external := agent.AddPair("api"), catalog.AddPair("api-saas")
+	onAgent, onCatalog := agent.Start(), catalog.Start()
 	agent.awaitRight(local)
 	catalog.awaitRight(external)
 	agent.noteRegistrations()
 	catalog.noteRegistrations()
 
 	servers[leader].Kill()
-	local.swap()
-	external.swap()
+	local.Swap()
+	external.Swap()
 	agent.awaitRecovery(onAgent, &local)
 	catalog.awaitRecovery(onCatalog, &external)
 }
@@ -68,16 +69,16 @@ func TestLossOfTheLeader(t *testing.T) {
 func TestSnapshotRestore(t *testing.T) {
 	inBothModes(t, consulbed.Options{Persistent: true}, func(s *scene) {
 		d, p := s.guarding()
-		snapshot, _, err := s.consul.Client.Snapshot().Save(nil)
-		s.must(err)
+		snapshot, _, err := s.Consul.Client.Snapshot().Save(nil)
+		s.Must(err)
 		saved, err := io.ReadAll(snapshot)
-		s.must(err)
-		s.must(snapshot.Close())
-		p.swap()
+		s.Must(err)
+		s.Must(snapshot.Close())
+		p.Swap()
 		s.awaitRight(*p)
 
 		// This takes the checks, and every index, back to before the swap.
-		s.must(s.consul.Client.Snapshot().Restore(nil, bytes.NewReader(saved)))
+		s.Must(s.Consul.Client.Snapshot().Restore(nil, bytes.NewReader(saved)))
 		s.awaitRecovery(d, p)
 	})
 }
@@ -85,22 +86,22 @@ func TestSnapshotRestore(t *testing.T) {
 func TestRevokedToken(t *testing.T) {
 	inBothModes(t, consulbed.Options{}, func(s *scene) {
 		d, p := s.guarding()
-		_, err := s.consul.Client.ACL().TokenDelete(s.token.AccessorID, nil)
-		s.must(err)
-		p.swap()
+		_, err := s.Consul.Client.ACL().TokenDelete(s.Token.AccessorID, nil)
+		s.Must(err)
+		p.Swap()
 		s.awaitNotReady(d, "revoked")
-		s.issueToken()
+		s.IssueToken()
 		s.awaitRecovery(d, p)
 	})
 }
 
 func TestReplaceExistingChecks(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, agentMode, consulbed.Options{})
+	s := newScene(t, rig.Agent, consulbed.Options{})
 	d, p := s.guarding()
 	for range 3 {
-		for _, in := range []instance{p.short, p.fine} {
-			s.must(s.consul.Client.Agent().ServiceRegisterOpts(in.Registration(), api.ServiceRegisterOpts{ReplaceExistingChecks: true}))
+		for _, in := range []rig.Instance{p.Short, p.Fine} {
+			s.Must(s.Consul.Client.Agent().ServiceRegisterOpts(in.Registration(), api.ServiceRegisterOpts{ReplaceExistingChecks: true}))
 		}
 		s.awaitRight(*p)
 	}
@@ -111,26 +112,26 @@ func TestRegistrationChurn(t *testing.T) {
 	inBothModes(t, consulbed.Options{}, func(s *scene) {
 		d, p := s.guarding()
 		server := limited.Start(s, limited.Config{})
-		passing := func(round, i int) instance {
+		passing := func(round, i int) rig.Instance {
 			// Ids come back, under other names too.
-			return instance{server, consulbed.Service{Name: []string{"api", "api-b", "api-c"}[(round+i)%3], ID: fmt.Sprint("churn-", i), Addr: server.Addr()}}
+			return rig.Instance{Server: server, Service: consulbed.Service{Name: []string{"api", "api-b", "api-c"}[(round+i)%3], ID: fmt.Sprint("churn-", i), Addr: server.Addr()}}
 		}
 		for round := range 9 {
 			for i := range 8 {
-				s.register(passing(round, i).Service)
+				s.Register(passing(round, i).Service)
 			}
 			// Some rounds end before the first check is written, and some in the middle of the writes.
 			if round%4 == 0 {
 				testbed.Eventually(s, "a new instance is verified", s.verified(passing(round, 0)))
 			}
 			for i := range 8 {
-				s.deregister(passing(round, i).ID)
+				s.Deregister(passing(round, i).ID)
 			}
 		}
 		s.awaitRecovery(d, p)
 		testbed.Eventually(s, "only the two that stayed are left", func() error {
-			checks, _, err := s.consul.Client.Health().State(api.HealthAny, &api.QueryOptions{Filter: `CheckID matches "^capsync:" and ServiceName != "` + consulbed.Heartbeat + `"`})
-			s.must(err)
+			checks, _, err := s.Consul.Client.Health().State(api.HealthAny, &api.QueryOptions{Filter: `CheckID matches "^capsync:" and ServiceName != "` + consulbed.Heartbeat + `"`})
+			s.Must(err)
 			status, err := d.Status()
 			if len(checks) != 2 || len(status.Instances) != 2 {
 				return fmt.Errorf("there are %d checks, and %d instances in the status", len(checks), len(status.Instances))

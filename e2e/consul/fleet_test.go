@@ -13,19 +13,20 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // mustNotPass fails the test if a short instance's check is passing, or gone.
-func (s *scene) mustNotPass(pairs ...pair) {
+func (s *scene) mustNotPass(pairs ...rig.Pair) {
 	s.Helper()
 	for _, p := range pairs {
-		checks, err := s.consul.Checks(p.short.Name)
-		s.must(err)
+		checks, err := s.Consul.Checks(p.Short.Name)
+		s.Must(err)
 		if len(checks) != 2 {
-			s.Fatalf("%s has the checks %v, want two", p.short.Name, checks)
+			s.Fatalf("%s has the checks %v, want two", p.Short.Name, checks)
 		}
 		for _, c := range checks {
-			if c.ServiceID == p.short.ID && c.Status == "passing" {
+			if c.ServiceID == p.Short.ID && c.Status == "passing" {
 				s.Fatalf("%s is passing: %s", c.CheckID, c.Output)
 			}
 		}
@@ -34,7 +35,7 @@ func (s *scene) mustNotPass(pairs ...pair) {
 
 // awaitShares waits until these daemons, and no others, have shared out the
 // pairs, and each probes just its own. It gives the owner of each service.
-func (s *scene) awaitShares(pairs []pair, daemons ...*capsyncbed.Daemon) map[string]*capsyncbed.Daemon {
+func (s *scene) awaitShares(pairs []rig.Pair, daemons ...*capsyncbed.Daemon) map[string]*capsyncbed.Daemon {
 	s.Helper()
 	owners := map[string]*capsyncbed.Daemon{}
 	testbed.Eventually(s, "the services are shared out", func() error {
@@ -50,7 +51,7 @@ func (s *scene) awaitShares(pairs []pair, daemons ...*capsyncbed.Daemon) map[str
 				probed[in.Service] = true
 			}
 			for _, p := range pairs {
-				service := p.short.Name
+				service := p.Short.Name
 				owner := adapters.Owner(service, r.Members)
 				if !r.Ready || len(r.Members) != len(daemons) || r.Owners[service] != owner || probed[service] != (owner == r.Member) {
 					return fmt.Errorf("a daemon probes %v, with the status %+v", probed, r)
@@ -66,10 +67,10 @@ func (s *scene) awaitShares(pairs []pair, daemons ...*capsyncbed.Daemon) map[str
 }
 
 // twoDaemons gives the owner of a pair and the other daemon.
-func (s *scene) twoDaemons() (owner, other *capsyncbed.Daemon, p *pair) {
+func (s *scene) twoDaemons() (owner, other *capsyncbed.Daemon, p *rig.Pair) {
 	s.Helper()
 	owner, p = s.guarding()
-	if other = s.start(); s.awaitShares([]pair{*p}, owner, other)["api"] != owner {
+	if other = s.Start(); s.awaitShares([]rig.Pair{*p}, owner, other)["api"] != owner {
 		owner, other = other, owner
 	}
 	return owner, other, p
@@ -77,11 +78,11 @@ func (s *scene) twoDaemons() (owner, other *capsyncbed.Daemon, p *pair) {
 
 func TestAKilledOwnerIsReplaced(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, catalogMode, consulbed.Options{})
+	s := newScene(t, rig.Catalog, consulbed.Options{})
 	owner, other, p := s.twoDaemons()
 	// Consul ends a session after twice its TTL, which is what bounds the take-over.
-	sessions, _, err := s.consul.Client.Session().List(nil)
-	s.must(err)
+	sessions, _, err := s.Consul.Client.Session().List(nil)
+	s.Must(err)
 	for _, session := range sessions {
 		if ttl, _ := time.ParseDuration(session.TTL); ttl <= 0 || 2*ttl+session.LockDelay > 25*time.Second {
 			t.Errorf("with the session %+v, a take-over can take 30 s", *session)
@@ -89,47 +90,47 @@ func TestAKilledOwnerIsReplaced(t *testing.T) {
 	}
 	owner.Kill()
 	killed := time.Now()
-	s.awaitShares([]pair{*p}, other)
+	s.awaitShares([]rig.Pair{*p}, other)
 	t.Logf("taken over after %.1f s", time.Since(killed).Seconds())
 	s.awaitRecovery(other, p)
 }
 
 func TestAFrozenOwnerWritesNothingStale(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, catalogMode, consulbed.Options{})
+	s := newScene(t, rig.Catalog, consulbed.Options{})
 	frozen, other, p := s.twoDaemons()
 	frozen.Signal(syscall.SIGSTOP)
-	s.awaitShares([]pair{*p}, other)
-	p.swap()
+	s.awaitShares([]rig.Pair{*p}, other)
+	p.Swap()
 	s.awaitRight(*p)
 
 	// It wakes believing that the instance now short is verified, and that the other is to be withheld.
 	frozen.Signal(syscall.SIGCONT)
 	testbed.Throughout(t, 2*time.Second, "the new verdicts stand", func() error {
 		s.mustNotPass(*p)
-		if s.withheld(p.fine)() == nil {
+		if s.withheld(p.Fine)() == nil {
 			return errors.New("the instance that has recovered is withheld again")
 		}
 		return nil
 	})
-	s.awaitRecovery(s.awaitShares([]pair{*p}, frozen, other)["api"], p)
+	s.awaitRecovery(s.awaitShares([]rig.Pair{*p}, frozen, other)["api"], p)
 }
 
 func TestJoinLeaveAndCleanup(t *testing.T) {
 	t.Parallel()
-	s := newScene(t, catalogMode, consulbed.Options{})
-	var pairs []pair
+	s := newScene(t, rig.Catalog, consulbed.Options{})
+	var pairs []rig.Pair
 	for i := range 12 {
-		pairs = append(pairs, s.addPair(fmt.Sprint("api-", i)))
+		pairs = append(pairs, s.AddPair(fmt.Sprint("api-", i)))
 	}
 	s.noteRegistrations()
-	first := s.start()
+	first := s.Start()
 	for _, p := range pairs {
 		s.awaitRight(p)
 	}
-	second := s.start()
+	second := s.Start()
 	before := s.awaitShares(pairs, first, second)
-	third := s.start()
+	third := s.Start()
 	for service, owner := range s.awaitShares(pairs, first, second, third) {
 		if owner != third && owner != before[service] {
 			t.Errorf("a join moved %s between the daemons that were there", service)

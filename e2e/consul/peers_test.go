@@ -11,6 +11,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // Of three nodes, one serves and two are withheld. Its daemon is lost, and its instance runs dry.
@@ -20,33 +21,33 @@ func TestPeersStopCountingOnALostDaemon(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			var scenes []*scene
-			var all []instance
+			var all []rig.Instance
 			var daemons []*capsyncbed.Daemon
 			for i, a := range consulbed.StartCluster(t, 1, 2, consulbed.Options{ACL: true}) {
-				s := sceneOn(t, agentMode, a)
-				in := s.add("api", fmt.Sprint("api-", i), limited.Config{})
+				s := sceneOn(t, rig.Agent, a)
+				in := s.Add("api", fmt.Sprint("api-", i), limited.Config{})
 				if i > 0 {
 					in.SetHeadroom(8)
 				}
-				scenes, all, daemons = append(scenes, s), append(all, in), append(daemons, s.start())
+				scenes, all, daemons = append(scenes, s), append(all, in), append(daemons, s.Start())
 			}
-			s, dns := scenes[0], scenes[1].consul
+			s, dns := scenes[0], scenes[1].Consul
 			testbed.Eventually(t, "the first is verified", s.verified(all[0]))
-			testbed.Eventually(t, "only the first serves", dns.Serves("api", all[0].addr()))
+			testbed.Eventually(t, "only the first serves", dns.Serves("api", all[0].Addr()))
 
 			daemons[0].Signal(signal)
 			lost := time.Now()
 			all[0].SetHeadroom(0)
-			testbed.Eventually(t, "the other two are back", dns.Serves("api", all[0].addr(), all[1].addr(), all[2].addr()))
+			testbed.Eventually(t, "the other two are back", dns.Serves("api", all[0].Addr(), all[1].Addr(), all[2].Addr()))
 			t.Logf("back after %.1f s", time.Since(lost).Seconds())
 
 			all[0].Refill()
 			if signal == syscall.SIGSTOP {
 				daemons[0].Signal(syscall.SIGCONT)
 			} else {
-				daemons[0] = s.start()
+				daemons[0] = s.Start()
 			}
-			testbed.Eventually(t, "the first is counted on again", dns.Serves("api", all[0].addr()))
+			testbed.Eventually(t, "the first is counted on again", dns.Serves("api", all[0].Addr()))
 
 			for _, d := range daemons {
 				d.Stop(syscall.SIGTERM)
@@ -68,30 +69,31 @@ func TestPeersStopCountingOnALostDaemon(t *testing.T) {
 // request that brings the peer back.
 func BenchmarkGapInDNS(b *testing.B) {
 	for _, c := range []struct {
-		name, mode string
-		nodes      int
-	}{{"agent/one node", agentMode, 1}, {"agent/two nodes", agentMode, 2}, {"catalog", catalogMode, 1}} {
+		name  string
+		mode  rig.Kind
+		nodes int
+	}{{"agent/one node", rig.Agent, 1}, {"agent/two nodes", rig.Agent, 2}, {"catalog", rig.Catalog, 1}} {
 		b.Run(c.name, func(b *testing.B) {
 			var scenes []*scene
 			for _, a := range consulbed.StartCluster(b, 1, c.nodes-1, consulbed.Options{ACL: true, Persistent: true}) {
 				scenes = append(scenes, sceneOn(b, c.mode, a))
-				scenes[len(scenes)-1].start()
+				scenes[len(scenes)-1].Start()
 			}
 			goes, stays := scenes[0], scenes[c.nodes-1]
-			p := pair{short: stays.add("api", "stays", limited.Config{}), fine: goes.add("api", "goes", limited.Config{})}
-			p.short.SetHeadroom(2)
-			plain := pair{short: stays.add("plain", "plain-stays", limited.Config{}), fine: goes.add("plain", "plain-goes", limited.Config{})}
+			p := rig.Pair{Short: stays.Add("api", "stays", limited.Config{}), Fine: goes.Add("api", "goes", limited.Config{})}
+			p.Short.SetHeadroom(2)
+			plain := rig.Pair{Short: stays.Add("plain", "plain-stays", limited.Config{}), Fine: goes.Add("plain", "plain-goes", limited.Config{})}
 
 			var gaps, baselines []time.Duration
 			for b.Loop() {
-				goes.register(p.fine.Service, plain.fine.Service)
-				stays.setLive(plain.short.ID, false)
+				goes.Register(p.Fine.Service, plain.Fine.Service)
+				stays.SetLive(plain.Short.ID, false)
 				goes.awaitRight(p)
-				testbed.Eventually(b, "one unguarded instance serves", goes.consul.Serves("plain", plain.fine.addr()))
-				gaps = append(gaps, goes.timeGap(p, func() { goes.deregister(p.fine.ID) }))
+				testbed.Eventually(b, "one unguarded instance serves", goes.Consul.Serves("plain", plain.Fine.Addr()))
+				gaps = append(gaps, goes.timeGap(p, func() { goes.Deregister(p.Fine.ID) }))
 				baselines = append(baselines, goes.timeGap(plain, func() {
-					goes.deregister(plain.fine.ID)
-					stays.setLive(plain.short.ID, true)
+					goes.Deregister(plain.Fine.ID)
+					stays.SetLive(plain.Short.ID, true)
 				}))
 			}
 			slices.Sort(gaps)
@@ -105,17 +107,17 @@ func BenchmarkGapInDNS(b *testing.B) {
 }
 
 // timeGap asks DNS all through a change, and gives the time from its first empty answer to its first with the short instance.
-func (s *scene) timeGap(p pair, change func()) time.Duration {
+func (s *scene) timeGap(p rig.Pair, change func()) time.Duration {
 	gap := make(chan time.Duration, 1)
 	go func() {
 		defer close(gap)
 		var emptied time.Time
 		for began := time.Now(); time.Since(began) < testbed.Patience; time.Sleep(100 * time.Microsecond) {
-			addrs, err := s.consul.LookupSRV(p.short.Name)
-			if emptied.IsZero() && err == nil && !slices.Contains(addrs, p.fine.addr()) {
+			addrs, err := s.Consul.LookupSRV(p.Short.Name)
+			if emptied.IsZero() && err == nil && !slices.Contains(addrs, p.Fine.Addr()) {
 				emptied = time.Now()
 			}
-			if slices.Equal(addrs, []string{p.short.addr()}) {
+			if slices.Equal(addrs, []string{p.Short.Addr()}) {
 				gap <- time.Since(emptied)
 				return
 			}

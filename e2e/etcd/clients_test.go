@@ -13,7 +13,6 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
-	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 )
 
@@ -37,7 +36,7 @@ func (s *scene) startGRPCClient() *grpcClient {
 	c := &grpcClient{}
 	c.addresses.Store(new([]string))
 	target := resolver.Target{URL: *testbed.Must(url.Parse("etcd:////available/api"))}
-	r := testbed.Must(testbed.Must(etcdresolver.NewBuilder(s.etcd.Client)).Build(target, c, resolver.BuildOptions{}))
+	r := testbed.Must(testbed.Must(etcdresolver.NewBuilder(s.Etcd.Client)).Build(target, c, resolver.BuildOptions{}))
 	s.Cleanup(r.Close)
 	return c
 }
@@ -46,7 +45,7 @@ func (s *scene) awaitResolved(c *grpcClient, ids ...string) {
 	s.Helper()
 	var want []string
 	for _, id := range ids {
-		want = append(want, s.servers[id].Addr())
+		want = append(want, s.Servers[id].Addr())
 	}
 	slices.Sort(want)
 	testbed.Eventually(s, "gRPC's resolver is right", func() error {
@@ -59,8 +58,8 @@ func (s *scene) awaitResolved(c *grpcClient, ids ...string) {
 
 // registerForDNS registers the instances again, as api.example.test.
 func (s *scene) registerForDNS() {
-	for id, server := range s.servers {
-		s.etcd.Put(s, "/skydns/test/example/api/"+id, fmt.Sprintf(`{"host":%q,"port":%d}`, server.Host, server.Port))
+	for id, server := range s.Servers {
+		s.Etcd.Put(s, "/skydns/test/example/api/"+id, fmt.Sprintf(`{"host":%q,"port":%d}`, server.Host, server.Port))
 	}
 }
 
@@ -69,7 +68,7 @@ func (s *scene) awaitDNS(dns *etcdbed.CoreDNS, ids ...string) (ttl uint32) {
 	s.Helper()
 	var want []int
 	for _, id := range ids {
-		want = append(want, s.servers[id].Port)
+		want = append(want, s.Servers[id].Port)
 	}
 	slices.Sort(want)
 	testbed.Eventually(s, "CoreDNS is right", func() (err error) {
@@ -85,28 +84,28 @@ func (s *scene) awaitDNS(dns *etcdbed.CoreDNS, ids ...string) (ttl uint32) {
 func TestAShortInstanceLeavesCoreDNSAndGRPCAndReturns(t *testing.T) {
 	onBothServers(t, etcdbed.Options{}, func(s *scene) {
 		s.registerForDNS()
-		s.etcd.Put(s, "/skydns/test/example/api/broken", "not JSON") // mirrored, it would fail the whole name
-		s.settings += `
+		s.Etcd.Put(s, "/skydns/test/example/api/broken", "not JSON") // mirrored, it would fail the whole name
+		s.Settings += `
 catalog "skydns" {
   source    = "/skydns/"
   advertise = "/skydns-live/"
 }`
 		s.keepsSource()
-		capsyncbed.StartReady(s, s.config())
-		dns, grpc := s.etcd.StartCoreDNS(s, "/skydns-live"), s.startGRPCClient()
+		s.Start()
+		dns, grpc := s.Etcd.StartCoreDNS(s, "/skydns-live"), s.startGRPCClient()
 		s.awaitResolved(grpc, "a", "b", "c")
 		if ttl := s.awaitDNS(dns, "a", "b", "c"); ttl != 2 {
 			s.Errorf("the answer's TTL is %d, want 2", ttl)
 		}
 
-		s.servers["a"].SetHeadroom(2)
+		s.Servers["a"].SetHeadroom(2)
 		s.awaitResolved(grpc, "b", "c")
 		s.awaitDNS(dns, "b", "c")
 		if r := s.awaitVerdict("a", guard.InsufficientHeadroom, guard.Withhold); r.HeadroomPct == nil || *r.HeadroomPct != 2 {
 			s.Errorf("the record is %+v, want 2%% headroom", r)
 		}
 
-		s.servers["a"].Refill()
+		s.Servers["a"].Refill()
 		s.awaitResolved(grpc, "a", "b", "c")
 		s.awaitDNS(dns, "a", "b", "c")
 	})
@@ -115,9 +114,9 @@ catalog "skydns" {
 func TestCoreDNSIgnoresTheCaseOfAQueryButNotOfAKey(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, etcdbed.Options{})
-	s.etcd.Put(s, "/skydns/test/orders/a", `{"host":"127.0.0.1","port":1}`)
-	s.etcd.Put(s, "/skydns/test/Orders/b", `{"host":"127.0.0.1","port":2}`)
-	dns := s.etcd.StartCoreDNS(s, "/skydns")
+	s.Etcd.Put(s, "/skydns/test/orders/a", `{"host":"127.0.0.1","port":1}`)
+	s.Etcd.Put(s, "/skydns/test/Orders/b", `{"host":"127.0.0.1","port":2}`)
+	dns := s.Etcd.StartCoreDNS(s, "/skydns")
 	for _, name := range []string{"orders.test", "Orders.test"} {
 		if ports, _, err := dns.Lookup(name); err != nil || !slices.Equal(ports, []int{1}) {
 			s.Errorf("%s has the ports %v, %v; want only that of the key in lower case", name, ports, err)
@@ -129,19 +128,19 @@ func TestALeasedMirrorFailsOpenInCoreDNS(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, etcdbed.Options{})
 	s.registerForDNS()
-	s.settings = `lease_ttl = "5s"
+	s.Settings = `lease_ttl = "5s"
 catalog "skydns" {
   source        = "/skydns/"
   advertise     = "/skydns-live/"
   leased_mirror = true
 }`
-	s.servers["a"].SetHeadroom(2)
-	dns := s.etcd.StartCoreDNS(s, "/skydns-live", "/skydns")
-	d := capsyncbed.StartReady(s, s.config())
+	s.Servers["a"].SetHeadroom(2)
+	dns := s.Etcd.StartCoreDNS(s, "/skydns-live", "/skydns")
+	d := s.Start()
 	s.awaitDNS(dns, "b", "c")
 
 	d.Stop(syscall.SIGKILL)
 	s.awaitDNS(dns, "a", "b", "c")
-	s.etcd.Delete(s, "/skydns/test/example/api/c")
+	s.Etcd.Delete(s, "/skydns/test/example/api/c")
 	s.awaitDNS(dns, "a", "b")
 }

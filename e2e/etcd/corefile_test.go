@@ -2,9 +2,7 @@ package etcd_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,12 +15,10 @@ import (
 func TestTheShippedCorefileFallsBackToTheSource(t *testing.T) {
 	t.Parallel()
 	cluster, ports := etcdbed.Start(t, etcdbed.Options{}), testbed.Must(testbed.FreePorts(2))
-	corefile := filepath.Join(t.TempDir(), "Corefile")
-	testbed.Must(0, os.WriteFile(corefile, []byte(strings.NewReplacer(
+	corefile := testbed.TempFile(t, "Corefile", strings.NewReplacer(
 		"example.com {", fmt.Sprintf("example.com:%d {\nbind 127.0.0.1", ports[0]), "5301", strconv.Itoa(ports[1]), "127.0.0.1:2379", cluster.Members[0].Addr,
-	).Replace(string(testbed.Must(os.ReadFile("../../packaging/etcd/leased.Corefile"))))), 0o600))
-	process := testbed.Must(testbed.Start(exec.Command(testbed.Must(testbed.Tool("coredns")), "-conf", corefile)))
-	t.Cleanup(process.Kill)
+	).Replace(testbed.Shipped("packaging/etcd/leased.Corefile")))
+	process := testbed.Run(t, exec.Command(testbed.Must(testbed.Tool("coredns")), "-conf", corefile))
 	dns := etcdbed.CoreDNS{Process: process, Addr: testbed.Addr(ports[0])}
 
 	for i, prefix := range []string{"/skydns", "/skydns-live"} {

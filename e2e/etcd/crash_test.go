@@ -8,6 +8,7 @@ import (
 
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func TestAfterACrashTheCommandsSayWhatIsTrue(t *testing.T) {
@@ -18,10 +19,10 @@ func TestAfterACrashTheCommandsSayWhatIsTrue(t *testing.T) {
 		s.Errorf("override gave %+v", r)
 	}
 	r := capsyncbed.Run(s, "cleanup", "--config", d.Config)
-	if r.Code != 0 || strings.Contains(r.Stdout, "plain liveness") || !strings.Contains(r.Stdout, "frozen") || !strings.Contains(r.Stdout, "point clients at "+source) {
+	if r.Code != 0 || strings.Contains(r.Stdout, "plain liveness") || !strings.Contains(r.Stdout, "frozen") || !strings.Contains(r.Stdout, "point clients at "+rig.Source) {
 		s.Errorf("cleanup gave %+v", r)
 	}
-	s.must(s.mirrors("a", "b", "c")())
+	s.Must(s.mirrors("a", "b", "c")())
 }
 
 func TestStatusSaysWhenOneDaemonAloneKeepsAMirror(t *testing.T) {
@@ -29,14 +30,14 @@ func TestStatusSaysWhenOneDaemonAloneKeepsAMirror(t *testing.T) {
 	first := s.startWithholding()
 	saysAlone := func(want bool) func() error {
 		return func() error {
-			if r := capsyncbed.Run(s, "status", "--config", first.Config); r.Code != 0 || strings.Contains(r.Stdout, "alone keeps the mirror "+mirror) != want {
+			if r := capsyncbed.Run(s, "status", "--config", first.Config); r.Code != 0 || strings.Contains(r.Stdout, "alone keeps the mirror "+rig.Mirror) != want {
 				return fmt.Errorf("status gave %+v", r)
 			}
 			return first.Ready()
 		}
 	}
 	testbed.Eventually(s, "it is alone", saysAlone(true))
-	second := capsyncbed.StartReady(s, s.config())
+	second := s.Start()
 	testbed.Eventually(s, "it has company", saysAlone(false))
 	second.Stop(syscall.SIGTERM)
 	testbed.Eventually(s, "it is alone again", saysAlone(true))

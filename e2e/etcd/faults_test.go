@@ -14,15 +14,16 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func TestEtcdRestart(t *testing.T) {
 	onBothServers(t, etcdbed.Options{}, func(s *scene) {
 		s.keepsSource()
 		d := s.startWithholding()
-		s.etcd.Members[0].Stop()
-		s.awaitNotReady(d, s.endpoints[0])
-		s.must(s.etcd.Members[0].Start())
+		s.Etcd.Members[0].Stop()
+		d.AwaitNotReady(s, s.Addresses[0])
+		s.Must(s.Etcd.Members[0].Start())
 		s.stillGuards(d)
 	})
 }
@@ -33,19 +34,19 @@ func TestABlackHoleFailsReadinessWhetherOrNotAWriteIsPending(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := newScene(t, etcdbed.Options{})
-			path := startRelay(t, s.endpoints[0])
-			s.endpoints = []string{path.addr}
+			path := testbed.StartRelay(t, s.Addresses[0])
+			s.Addresses = []string{path.Addr}
 			d := s.startWithholding()
 			s.awaitJudged(d)
 			// A session that has lasted is given a second try, which makes this the slowest case.
 			testbed.Throughout(s, 3*quiet, "capsync is ready", d.Ready)
-			path.silent.Store(true)
+			path.SetCut(true)
 			began := time.Now()
-			s.servers["a"].SetHeadroom(headroom)
-			s.awaitNotReady(d, path.addr)
+			s.Servers["a"].SetHeadroom(headroom)
+			d.AwaitNotReady(s, path.Addr)
 			t.Logf("/readyz failed after %v", time.Since(began))
-			path.silent.Store(false)
-			path.setDown(false) // a stream with bytes missing is of no more use
+			path.SetDown(false) // what was held back is lost
+			path.SetCut(false)
 			s.stillGuards(d)
 		})
 	}
@@ -53,31 +54,26 @@ func TestABlackHoleFailsReadinessWhetherOrNotAWriteIsPending(t *testing.T) {
 
 func TestCompactionUnderAWatch(t *testing.T) {
 	onBothServers(t, etcdbed.Options{}, func(s *scene) {
-		path := startRelay(s.T, s.endpoints[0])
-		s.endpoints = []string{path.addr}
+		path := testbed.StartRelay(s, s.Addresses[0])
+		s.Addresses = []string{path.Addr}
 		d := s.startWithholding()
 		deleteAndCompact := func(key string, revisionsBefore int) {
-			path.setDown(true)
+			path.SetDown(true)
 			for range revisionsBefore {
-				s.etcd.Put(s, "/elsewhere", "")
+				s.Etcd.Put(s, "/elsewhere", "")
 			}
-			s.etcd.Delete(s, key)
-			testbed.Must(s.etcd.Client.Compact(s.Context(), s.etcd.Revision(s), clientv3.WithCompactPhysical()))
-			path.setDown(false)
+			s.Etcd.Delete(s, key)
+			testbed.Must(s.Etcd.Client.Compact(s.Context(), s.Etcd.Revision(s), clientv3.WithCompactPhysical()))
+			path.SetDown(false)
 		}
 		// With no revision between, etcd 3.4 resumes the watch and says nothing of the delete.
 		for _, between := range []int{3, 0} {
 			// The warning shows that the watch has reached the latest revision.
-			marker := fmt.Sprint(source, "web/broken-", between)
-			s.etcd.Put(s, marker, "")
-			testbed.Eventually(s, "the daemon warns of "+marker, func() error {
-				if !strings.Contains(d.Output(), marker) {
-					return errors.New("it has not")
-				}
-				return nil
-			})
-			deleteAndCompact(source+"api/c", between)
-			s.awaitMirror("b")
+			marker := fmt.Sprint(rig.Source, "web/broken-", between)
+			s.Etcd.Put(s, marker, "")
+			d.AwaitOutput(s, marker)
+			deleteAndCompact(rig.Source+"api/c", between)
+			s.AwaitServing("api", "b")
 			s.register("c")
 			s.awaitVerdict("c", guard.CapacityVerified, guard.Advertise)
 		}
@@ -89,10 +85,10 @@ func TestLostQuorum(t *testing.T) {
 	onBothServers(t, etcdbed.Options{Members: 3}, func(s *scene) {
 		s.keepsSource()
 		d := s.startWithholding()
-		s.etcd.Members[1].Stop()
-		s.etcd.Members[2].Stop()
-		s.awaitNotReady(d, s.endpoints[0])
-		s.must(s.etcd.Members[1].Start())
+		s.Etcd.Members[1].Stop()
+		s.Etcd.Members[2].Stop()
+		d.AwaitNotReady(s, s.Addresses[0])
+		s.Must(s.Etcd.Members[1].Start())
 		s.stillGuards(d)
 	})
 }
@@ -102,7 +98,7 @@ func TestLeaseLoss(t *testing.T) {
 		s.keepsSource()
 		d := s.startWithholding()
 		noBlip := s.watchStaysOut("a")
-		testbed.Must(s.etcd.Client.Revoke(s.Context(), clientv3.LeaseID(s.etcd.List(s, records).Kvs[0].Lease)))
+		testbed.Must(s.Etcd.Client.Revoke(s.Context(), clientv3.LeaseID(s.Etcd.List(s, records).Kvs[0].Lease)))
 		s.awaitJudged(d)
 		s.awaitVerdict("b", guard.CapacityVerified, guard.Advertise)
 		noBlip()
@@ -116,11 +112,11 @@ func TestExpiredAuthToken(t *testing.T) {
 	cert, key := testbed.NewCA(t).Issue(t, "tokens")
 	options := etcdbed.Options{AuthToken: fmt.Sprintf("jwt,pub-key=%s,priv-key=%s,sign-method=ES256,ttl=%v", cert, key, tokenTTL)}
 	onBothServers(t, options, func(s *scene) {
-		s.etcd.AddCapsyncUser(s, password, source, mirror)
-		s.etcd.EnableAuth(s)
+		s.Etcd.AddCapsyncUser(s, password, rig.Source, rig.Mirror)
+		s.Etcd.EnableAuth(s)
 		secret := filepath.Join(s.TempDir(), "password")
-		s.must(os.WriteFile(secret, []byte(password+"\n"), 0o600))
-		s.settings += fmt.Sprintf("\nusername = \"capsync\"\npassword = file(%q)", secret)
+		s.Must(os.WriteFile(secret, []byte(password+"\n"), 0o600))
+		s.Settings += fmt.Sprintf("\nusername = \"capsync\"\npassword = file(%q)", secret)
 		s.keepsSource()
 		d := s.startWithholding()
 		testbed.Throughout(s, 2*tokenTTL, "the daemon lives while its token expires", func() error {
@@ -137,16 +133,16 @@ func TestExpiredAuthToken(t *testing.T) {
 func TestEverySourceKeyVanishesAndReturns(t *testing.T) {
 	onBothServers(t, etcdbed.Options{}, func(s *scene) {
 		d := s.startWithholding()
-		s.etcd.Delete(s, source, clientv3.WithPrefix())
+		s.Etcd.Delete(s, rig.Source, clientv3.WithPrefix())
 		testbed.Eventually(s, "the mirror and the records are gone", func() error {
-			return errors.Join(s.mirrors()(), s.etcd.Holds(s, records)())
+			return errors.Join(s.mirrors()(), s.Etcd.Holds(s, records)())
 		})
-		for id := range s.servers {
+		for id := range s.Servers {
 			s.register(id)
 		}
 		s.keepsSource()
 		s.awaitJudged(d)
-		s.awaitMirror("b", "c")
+		s.AwaitServing("api", "b", "c")
 		s.stillGuards(d)
 	})
 }

@@ -2,24 +2,25 @@ package etcd_test
 
 import (
 	"context"
-	"fmt"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
+	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // history is every change of a key after a revision. Unlike polling, it misses no blip.
 func (s *scene) history(key string, after int64) (events []*clientv3.Event) {
 	s.Helper()
 	const end = "/~end-of-history"
-	last := s.etcd.Do(s, clientv3.OpPut(end, "")).Put().Header.Revision
+	last := s.Etcd.Do(s, clientv3.OpPut(end, "")).Put().Header.Revision
 	ctx, cancel := context.WithTimeout(s.Context(), testbed.Patience)
 	defer cancel()
-	for resp := range s.etcd.Client.Watch(ctx, "/", clientv3.WithPrefix(), clientv3.WithRev(after+1)) {
+	for resp := range s.Etcd.Client.Watch(ctx, "/", clientv3.WithPrefix(), clientv3.WithRev(after+1)) {
 		for _, event := range resp.Events {
 			if event.Kv.ModRevision >= last {
 				return events
@@ -35,10 +36,10 @@ func (s *scene) history(key string, after int64) (events []*clientv3.Event) {
 
 // watchStaysOut gives a check that a withheld instance has not been in the mirror since this call.
 func (s *scene) watchStaysOut(id string) func() {
-	since := s.etcd.Revision(s)
+	since := s.Etcd.Revision(s)
 	return func() {
 		s.Helper()
-		for _, event := range s.history(mirror+"api/"+id, since) {
+		for _, event := range s.history(rig.Mirror+"api/"+id, since) {
 			if event.Type == mvccpb.PUT {
 				s.Errorf("%s was put back at revision %d, with the records %v", id, event.Kv.ModRevision, s.history(records+"api/"+id, since))
 			}
@@ -49,12 +50,6 @@ func (s *scene) watchStaysOut(id string) func() {
 // awaitJudged waits until the daemon has a reading of its own for a, and a is withheld for it.
 func (s *scene) awaitJudged(d *capsyncbed.Daemon) {
 	s.Helper()
-	testbed.Eventually(s, "the daemon has judged a", func() error {
-		in, err := d.Instance("a")
-		if err == nil && (in.HeadroomPct == nil || in.Routing != guard.Withhold) {
-			err = fmt.Errorf("it is %+v", in)
-		}
-		return err
-	})
+	d.Await(s, "a", "is judged", func(in client.Instance) bool { return in.HeadroomPct != nil && in.Routing == guard.Withhold })
 	s.awaitVerdict("a", guard.InsufficientHeadroom, guard.Withhold)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func embedded(t *testing.T) *scene {
@@ -21,28 +22,28 @@ func embedded(t *testing.T) *scene {
 
 func TestAnInstanceThatReportsNothingIsLivenessOnly(t *testing.T) {
 	s := embedded(t)
-	s.servers["c"] = limited.Start(t, limited.Config{NoFigures: true})
+	s.Servers["c"] = limited.Start(t, limited.Config{NoFigures: true})
 	s.register("c")
-	capsyncbed.StartReady(s, s.config())
+	s.Start()
 	s.awaitVerdict("a", guard.CapacityVerified, guard.Advertise)
 	if r := s.awaitVerdict("c", guard.LivenessOnly, guard.Advertise); !strings.HasPrefix(r.Directive, "WARN: Discovery only checked liveness for c.") {
 		t.Errorf("the directive is %q", r.Directive)
 	}
-	s.must(s.mirrors("a", "b", "c")())
+	s.Must(s.mirrors("a", "b", "c")())
 }
 
 func TestMovingHeadroomCostsNoRevision(t *testing.T) {
 	s := embedded(t)
-	d := capsyncbed.StartReady(s, strings.Replace(s.config(), `"2s"`, `"500ms"`, 1))
+	d := capsyncbed.StartReady(s, strings.Replace(s.Config(), `"2s"`, `"500ms"`, 1))
 	// On a stalled machine evidence goes stale, which is a change of verdict: so try until one spell is quiet.
 	testbed.Eventually(s, "headroom has moved five times at one revision", func() error {
-		s.servers["a"].Refill()
-		for id := range s.servers {
+		s.Servers["a"].Refill()
+		for id := range s.Servers {
 			s.awaitVerdict(id, guard.CapacityVerified, guard.Advertise)
 		}
-		before := s.etcd.Revision(s)
+		before := s.Etcd.Revision(s)
 		for headroom := 99.0; headroom > 94; headroom-- {
-			s.servers["a"].SetHeadroom(headroom)
+			s.Servers["a"].SetHeadroom(headroom)
 			testbed.Eventually(s, "the status shows the new headroom", func() error {
 				in, err := d.Instance("a")
 				if err == nil && (in.HeadroomPct == nil || *in.HeadroomPct > headroom+0.5 || *in.HeadroomPct < headroom-0.5) {
@@ -51,7 +52,7 @@ func TestMovingHeadroomCostsNoRevision(t *testing.T) {
 				return err
 			})
 		}
-		if after := s.etcd.Revision(s); after != before {
+		if after := s.Etcd.Revision(s); after != before {
 			return fmt.Errorf("the revision went from %d to %d", before, after)
 		}
 		return nil
@@ -74,7 +75,7 @@ func TestCleanupHandsRoutingBackAfterAKillButNotBefore(t *testing.T) {
 	if r := capsyncbed.Run(s, "cleanup", "--config", d.Config); !strings.Contains(r.Stdout+r.Stderr, "another capsync daemon") {
 		t.Errorf("cleanup beside a running daemon gave %+v", r)
 	}
-	s.must(s.mirrors("b", "c")())
+	s.Must(s.mirrors("b", "c")())
 
 	d.Stop(syscall.SIGKILL)
 	if r := capsyncbed.Run(s, "cleanup", "--config", d.Config); r.Code != 0 {
@@ -90,7 +91,7 @@ func TestARestartWithSIGUSR2MakesNoBlip(t *testing.T) {
 	if code := first.Stop(syscall.SIGUSR2); code != 0 {
 		t.Errorf("the exit status is %d", code)
 	}
-	second := capsyncbed.StartReady(s, s.config())
+	second := s.Start()
 	s.awaitJudged(second)
 	noBlip()
 	s.stillGuards(second)
@@ -98,24 +99,24 @@ func TestARestartWithSIGUSR2MakesNoBlip(t *testing.T) {
 
 func TestOverlappingPrefixesAreRefused(t *testing.T) {
 	s := embedded(t)
-	s.settings = strings.Replace(grpcCatalog, mirror, source+"live/", 1)
+	s.Settings = strings.Replace(rig.GRPCCatalog, rig.Mirror, rig.Source+"live/", 1)
 	s.requireRefused("overlap")
 }
 
 func TestAnAdvertisePrefixWithForeignKeysIsRefused(t *testing.T) {
 	s := embedded(t)
-	s.etcd.Put(s, mirror+"flags/dark-mode", "on")
-	s.requireRefused(mirror + "flags/dark-mode")
+	s.Etcd.Put(s, rig.Mirror+"flags/dark-mode", "on")
+	s.requireRefused(rig.Mirror + "flags/dark-mode")
 }
 
 func (s *scene) requireRefused(text string) {
 	s.Helper()
-	before := s.etcd.Revision(s)
-	d := capsyncbed.Start(s, s.config())
+	before := s.Etcd.Revision(s)
+	d := capsyncbed.Start(s, s.Config())
 	if got := d.Wait(testbed.Patience); got != 2 || !strings.Contains(d.Output(), text) {
 		s.Errorf("the exit status is %d, want 2 and a message with %q", got, text)
 	}
-	if s.etcd.Revision(s) != before {
-		s.Errorf("something was written:\n%s", s.etcd.Dump(s, "/"))
+	if s.Etcd.Revision(s) != before {
+		s.Errorf("something was written:\n%s", s.Etcd.Dump(s, "/"))
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // awaitOwner waits until the daemons agree that one of them owns api, and that one alone probes it.
@@ -40,7 +41,7 @@ func (s *scene) awaitOwner(daemons ...*capsyncbed.Daemon) (owner *capsyncbed.Dae
 func (s *scene) startPair() (owner, other *capsyncbed.Daemon) {
 	s.Helper()
 	s.keepsSource()
-	pair := []*capsyncbed.Daemon{s.startWithholding(), capsyncbed.StartReady(s, s.config())}
+	pair := []*capsyncbed.Daemon{s.startWithholding(), s.Start()}
 	owner = s.awaitOwner(pair...)
 	s.awaitJudged(owner)
 	return owner, pair[1-slices.Index(pair, owner)]
@@ -66,13 +67,13 @@ func TestAFrozenOwnerWritesNothingStale(t *testing.T) {
 		s.stillGuards(other)
 
 		// The frozen daemon still believes that a is short and b is not.
-		since, noBlip := s.etcd.Revision(s), s.watchStaysOut("b")
+		since, noBlip := s.Etcd.Revision(s), s.watchStaysOut("b")
 		frozen.Signal(syscall.SIGCONT)
 		s.awaitOwner(frozen, other)
 		testbed.Throughout(s, quiet, "the mirror stays right", s.mirrors("a", "c"))
 		s.awaitVerdict("b", guard.InsufficientHeadroom, guard.Withhold)
 		noBlip()
-		if events := s.history(mirror+"api/a", since); len(events) > 0 {
+		if events := s.history(rig.Mirror+"api/a", since); len(events) > 0 {
 			s.Errorf("a's mirror key was written: %v", events)
 		}
 	})

@@ -3,7 +3,6 @@ package ops
 import (
 	"encoding/json"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -26,7 +25,7 @@ type dashboard struct {
 
 // loadDashboard fills in the variables, as Grafana does for all services over a week.
 func loadDashboard() (board dashboard) {
-	source := string(testbed.Must(os.ReadFile("../../packaging/grafana/dashboard.json")))
+	source := testbed.ReadFile("../../packaging/grafana/dashboard.json")
 	source = strings.NewReplacer("$service", ".+", "$__range", "7d", "$__rate_interval", "4h").Replace(source)
 	testbed.Must(0, json.Unmarshal([]byte(source), &board))
 	return board
@@ -35,7 +34,7 @@ func loadDashboard() (board dashboard) {
 // promtool runs a command on a file. JSON is YAML too.
 func promtool(t *testing.T, command, content string) {
 	t.Helper()
-	succeed(t, nil, testbed.Must(testbed.Tool("promtool")), command, "rules", writeFile(t, filepath.Join(t.TempDir(), "rules.yml"), content, 0o600))
+	succeed(t, nil, testbed.Must(testbed.Tool("promtool")), command, "rules", testbed.WriteFile(t, filepath.Join(t.TempDir(), "rules.yml"), content, 0o600))
 }
 
 func TestTheDashboardAsksOnlyForWhatADaemonExports(t *testing.T) {
@@ -44,7 +43,7 @@ func TestTheDashboardAsksOnlyForWhatADaemonExports(t *testing.T) {
 	only.SetHeadroom(0) // so that its routing changes
 	d := capsyncbed.StartReady(t, "per_instance_metrics = false\n"+dataDirKey(t.TempDir())+
 		fmt.Sprintf("service \"llm\" {\nreports = true\nendpoint \"a\" { url = %q }\nprobe \"headers\" { timeout = \"10s\" }\n}", only.URL("/work")))
-	awaitReason(t, d, "a", guard.ReasonLastResort)
+	d.AwaitReason(t, "a", guard.ReasonLastResort)
 	exported := string(testbed.Must(d.Get("/metrics")))
 
 	board := loadDashboard()
@@ -114,7 +113,7 @@ service "probed" {
   probe "headers" {}
 }`, url))
 	for _, id := range []string{"i", "c", "p"} {
-		awaitReason(t, d, id, guard.ReasonCapacityUnknown)
+		d.AwaitReason(t, id, guard.ReasonCapacityUnknown)
 	}
 	var series []string
 	for _, m := range regexp.MustCompile(`(?m)^(capsync_service_\S+) (\S+)$`).FindAllStringSubmatch(string(testbed.Must(d.Get("/metrics"))), -1) {

@@ -3,35 +3,20 @@ package ops
 import (
 	"fmt"
 	"path/filepath"
-	"syscall"
 	"testing"
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func dataDirKey(dir string) string { return fmt.Sprintf("data_dir = %q\n", dir) }
 
 // endpointsBlock is a service with an endpoint for each server.
 func endpointsBlock(servers map[string]*limited.Server) string {
-	config := "service \"llm\" {\n"
-	for id, s := range servers {
-		config += fmt.Sprintf("endpoint %q { url = %q }\n", id, s.URL("/v1"))
-	}
-	return config + fmt.Sprintf("probe \"headers\" {\npath = %q\ninterval = \"100ms\"\nmax_quota_pct = 100\n}\n}\n", limited.QuotaPath)
-}
-
-func awaitRouting(t *testing.T, d *capsyncbed.Daemon, id string, want guard.Routing) {
-	t.Helper()
-	testbed.Eventually(t, id+" has the routing "+string(want), func() error {
-		in, err := d.Instance(id)
-		if err == nil && in.Routing != want {
-			err = fmt.Errorf("it is %+v", in)
-		}
-		return err
-	})
+	return rig.Service("llm", rig.EndpointBlocks(servers), rig.FreeProbe("100ms"))
 }
 
 func TestThreeURLsAndNoRegistryAreAWorkingCapsync(t *testing.T) {
@@ -42,45 +27,43 @@ func TestThreeURLsAndNoRegistryAreAWorkingCapsync(t *testing.T) {
 	}
 	servers["low"].SetHeadroom(2)
 	d := capsyncbed.StartReady(t, dataDirKey(dataDir)+endpointsBlock(servers))
-	awaitRouting(t, d, "a", guard.Advertise)
-	awaitRouting(t, d, "b", guard.Advertise)
-	awaitRouting(t, d, "low", guard.Withhold)
-	wantRun(t, []string{"status", "--config", d.Config}, 0, "llm", "low")
-	wantRun(t, []string{"probe", "--config", d.Config, "--service", "llm", "--id", "low"}, 0, servers["low"].URL(limited.QuotaPath))
+	d.AwaitRouting(t, "a", guard.Advertise)
+	d.AwaitRouting(t, "b", guard.Advertise)
+	d.AwaitRouting(t, "low", guard.Withhold)
+	capsyncbed.Want(t, []string{"status", "--config", d.Config}, 0, "llm", "low")
+	capsyncbed.Want(t, []string{"probe", "--config", d.Config, "--service", "llm", "--id", "low"}, 0, servers["low"].URL(limited.QuotaPath))
 
-	wantRun(t, []string{"override", "llm", "c", "withhold", "--config", d.Config}, 1, `no instance "c"`)
-	if got := capsyncbed.Run(t, "override", "llm", "a", "WITHHOLD", "--config", d.Config); got.Code != 0 || got.Stderr != "" || holds(got.Stdout, dataDir) != nil {
+	capsyncbed.Want(t, []string{"override", "llm", "c", "withhold", "--config", d.Config}, 1, `no instance "c"`)
+	if got := capsyncbed.Run(t, "override", "llm", "a", "WITHHOLD", "--config", d.Config); got.Code != 0 || got.Stderr != "" || testbed.Holds(got.Stdout, dataDir) != nil {
 		t.Fatalf("override gave %+v", got)
 	}
-	awaitRouting(t, d, "a", guard.Withhold)
-	wantRun(t, []string{"route", "llm", "--need", "requests=5", "--config", d.Config}, 0, servers["b"].Addr())
+	d.AwaitRouting(t, "a", guard.Withhold)
+	capsyncbed.Want(t, []string{"route", "llm", "--need", "requests=5", "--config", d.Config}, 0, servers["b"].Addr())
 
 	d.Kill()
-	wantRun(t, []string{"cleanup", "--config", d.Config}, 0)
+	capsyncbed.Want(t, []string{"cleanup", "--config", d.Config}, 0)
 	d = capsyncbed.StartReady(t, dataDirKey(dataDir)+endpointsBlock(servers))
-	awaitRouting(t, d, "a", guard.Withhold)
-	wantRun(t, []string{"override", "llm", "a", "clear", "--config", d.Config}, 0)
-	awaitRouting(t, d, "a", guard.Advertise)
+	d.AwaitRouting(t, "a", guard.Withhold)
+	capsyncbed.Want(t, []string{"override", "llm", "a", "clear", "--config", d.Config}, 0)
+	d.AwaitRouting(t, "a", guard.Advertise)
 }
 
 func TestAReloadBringsTheFirstEndpointAndRemovesTheLast(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	agent := startAgent(t, api)
-	registry := dataDirKey(t.TempDir()) + consulBlock(agent.Addr) + serviceBlock("*")
+	r := rig.New(t, rig.Agent)
+	api := addPair(r, "api")
+	registry := dataDirKey(t.TempDir()) + r.Block() + serviceBlock("*")
 	d := capsyncbed.StartReady(t, registry)
-	testbed.Eventually(t, "api is guarded", api.guarded(agent))
-	defer api.neverServed(t, agent)()
+	testbed.Eventually(t, "api is guarded", r.Guarded(api))
+	defer neverServed(r, api)()
 
-	rewrite(t, d, registry+endpointsBlock(map[string]*limited.Server{"first": limited.Start(t, limited.Config{})}))
-	d.Signal(syscall.SIGHUP)
-	awaitRouting(t, d, "first", guard.Advertise)
+	d.Reload(t, registry+endpointsBlock(map[string]*limited.Server{"first": limited.Start(t, limited.Config{})}))
+	d.AwaitRouting(t, "first", guard.Advertise)
 
-	rewrite(t, d, registry)
-	d.Signal(syscall.SIGHUP)
+	d.Reload(t, registry)
 	testbed.Eventually(t, "the endpoint is gone", func() error {
 		status, err := d.Get("/v1/status")
-		if err == nil && holds(string(status), `"llm"`) == nil {
+		if err == nil && testbed.Holds(string(status), `"llm"`) == nil {
 			err = fmt.Errorf("the status is %s", status)
 		}
 		return err
@@ -89,9 +72,9 @@ func TestAReloadBringsTheFirstEndpointAndRemovesTheLast(t *testing.T) {
 
 func TestADryRunStartsBesideADaemonThatHasTheSyslogAddress(t *testing.T) {
 	t.Parallel()
-	config := dataDirKey(t.TempDir()) + fmt.Sprintf("syslog { listen = %q }\n", freeAddr()) + endpointsBlock(map[string]*limited.Server{"a": limited.Start(t, limited.Config{})})
+	config := dataDirKey(t.TempDir()) + fmt.Sprintf("syslog { listen = %q }\n", testbed.FreeAddr()) + endpointsBlock(map[string]*limited.Server{"a": limited.Start(t, limited.Config{})})
 	d := capsyncbed.StartReady(t, config)
 	dry := capsyncbed.StartReady(t, config, "--dry-run")
-	awaitLog(t, dry.Process, "takes no reports over syslog", "address already in use")
-	wantRun(t, []string{"run", "--config", d.Config, "--listen", freeAddr()}, 1, "listen for syslog")
+	dry.AwaitOutput(t, "takes no reports over syslog", "address already in use")
+	capsyncbed.Want(t, []string{"run", "--config", d.Config, "--listen", testbed.FreeAddr()}, 1, "listen for syslog")
 }

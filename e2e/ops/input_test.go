@@ -17,6 +17,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func TestAConfigThatNestsWithoutEndIsRefused(t *testing.T) {
@@ -56,8 +57,8 @@ func TestAConfigThatNestsWithoutEndIsRefused(t *testing.T) {
 	}
 	for name, f := range files {
 		t.Run(name, func(t *testing.T) {
-			got := capsyncbed.Run(t, "validate", "--config", writeFile(t, filepath.Join(t.TempDir(), name), f.source, 0o600))
-			if got.Code != 2 || holds(got.Stderr, name+":", f.cause) != nil {
+			got := capsyncbed.Run(t, "validate", "--config", testbed.WriteFile(t, filepath.Join(t.TempDir(), name), f.source, 0o600))
+			if got.Code != 2 || testbed.Holds(got.Stderr, name+":", f.cause) != nil {
 				t.Errorf("exit status %d, want 2 and %q: %.300s", got.Code, f.cause, got.Stderr)
 			}
 		})
@@ -69,32 +70,22 @@ var oddNames = []string{"bell\a", "two\nlines", "nul\x00", "zero\u200bwidth", "a
 
 func TestOneOddRegistrationLeavesConsulReady(t *testing.T) {
 	t.Parallel()
-	for _, mode := range []string{"agent", "catalog"} {
-		t.Run(mode, func(t *testing.T) {
+	for _, mode := range []rig.Kind{rig.Agent, rig.Catalog} {
+		t.Run(string(mode), func(t *testing.T) {
 			t.Parallel()
-			agent, p := consulbed.Start(t, consulbed.Options{}), newPool(t, "api")
-			register := agent.Register
-			if mode == "catalog" {
-				register = agent.RegisterExternal
-			}
-			services := p.services()
+			r := rig.New(t, mode)
+			p := addPair(r, "api")
 			for i, name := range append(oddNames, strings.Repeat("n", 100_000)) {
-				services = append(services,
-					consulbed.Service{Name: name, ID: fmt.Sprint("named-", i), Addr: p.roomy.Addr()},
-					consulbed.Service{Name: "ids", ID: name, Addr: p.roomy.Addr()})
+				r.Register(consulbed.Service{Name: name, ID: fmt.Sprint("named-", i), Addr: p.Fine.Addr()})
+				r.Register(consulbed.Service{Name: "ids", ID: name, Addr: p.Fine.Addr()})
 			}
-			for _, s := range services {
-				if err := register(s); err != nil {
-					t.Fatalf("register %.20q of %.20q: %.200v", s.ID, s.Name, err)
-				}
-			}
-			d := capsyncbed.StartReady(t, consulBlock(agent.Addr, fmt.Sprintf("mode = %q", mode))+serviceBlock("*"))
-			testbed.Eventually(t, "the sound service is guarded", p.guarded(agent))
+			d := r.Guard(serviceBlock("*"))
+			testbed.Eventually(t, "the sound service is guarded", r.Guarded(p))
 			testbed.Eventually(t, "status names a service that can't be guarded", func() error {
-				return holds(testbed.Must(d.Status()).Registries[0].Problem, "read service")
+				return testbed.Holds(testbed.Must(d.Status()).Registries[0].Problem, "read service")
 			})
-			p.short.SetHeadroom(100)
-			testbed.Eventually(t, "its routing still follows the figures", p.unguarded(agent))
+			p.Short.SetHeadroom(100)
+			testbed.Eventually(t, "its routing still follows the figures", r.Unguarded(p))
 			if err := d.Ready(); err != nil {
 				t.Errorf("%.500v", err)
 			}
@@ -114,7 +105,7 @@ func TestOneOddRegistrationLeavesEtcdReady(t *testing.T) {
 	d := capsyncbed.StartReady(t, serviceBlock("*")+
 		fmt.Sprintf("etcd {\nendpoints = %q\ncatalog \"plain\" {\nsource = \"/services/\"\nadvertise = \"/available/\"\n}\n}\n", cluster.Endpoints()))
 	testbed.Eventually(t, "the sound instance has its record", func() error {
-		return holds(cluster.Dump(t, "/capsync/verdicts/api/"), "CAPACITY_VERIFIED")
+		return testbed.Holds(cluster.Dump(t, "/capsync/verdicts/api/"), "CAPACITY_VERIFIED")
 	})
 	if err := d.Ready(); err != nil {
 		t.Errorf("%.500v", err)

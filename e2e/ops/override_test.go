@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,98 +11,85 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
-	"github.com/capsync/capsync/internal/testbed/etcdbed"
+	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-func etcdBlock(cluster *etcdbed.Cluster) string {
-	return fmt.Sprintf("etcd {\nendpoints = [%q]\ncatalog \"plain\" {\nsource = \"/services/\"\nadvertise = \"/available/\"\n}\n}\n", cluster.Endpoints()[0])
-}
 
 func override(d *capsyncbed.Daemon, words string) []string {
 	return append([]string{"override", "--config", d.Config}, strings.Fields(words)...)
 }
 
+// guardOnTwoNodes has api-1 on one node and api-2 on another, and waits until the second is withheld.
+func guardOnTwoNodes(t *testing.T) (agents []*consulbed.Agent, daemons []*capsyncbed.Daemon, api rig.Pair) {
+	agents = consulbed.StartCluster(t, 1, 1, consulbed.Options{})
+	one, two := rig.OnConsul(t, rig.Agent, agents[0]), rig.OnConsul(t, rig.Agent, agents[1])
+	api = rig.Pair{Fine: one.Add("api", "api-1", limited.Config{}), Short: two.Add("api", "api-2", limited.Config{})}
+	api.Short.SetHeadroom(2)
+	daemons = []*capsyncbed.Daemon{one.Guard(serviceBlock("api")), two.Guard(serviceBlock("api"))}
+	testbed.Eventually(t, "the short instance leaves", one.Guarded(api))
+	return agents, daemons, api
+}
+
 func TestEveryDaemonObeysAnOverride(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	agents := consulbed.StartCluster(t, 1, 1, consulbed.Options{})
-	var daemons []*capsyncbed.Daemon
-	for i, service := range api.services() {
-		if err := agents[i].Register(service); err != nil {
-			t.Fatal(err)
-		}
-		daemons = append(daemons, capsyncbed.StartReady(t, consulBlock(agents[i].Addr)+serviceBlock("api")))
-	}
+	agents, daemons, api := guardOnTwoNodes(t)
 	dns, first := agents[0], daemons[0]
-	testbed.Eventually(t, "the short instance leaves", api.guarded(dns))
 
 	// It is given on one node, for an instance of the other.
-	wantRun(t, override(first, "api n2/api-2 advertise"), 0, "advertise n2/api-2 of api until")
-	testbed.Eventually(t, "the short instance returns", api.unguarded(dns))
+	capsyncbed.Want(t, override(first, "api n2/api-2 advertise"), 0, "advertise n2/api-2 of api until")
+	testbed.Eventually(t, "the short instance returns", dns.Serves("api", api.Fine.Addr(), api.Short.Addr()))
 	if in := testbed.Must(daemons[1].Instance("api-2")); in.Reason != guard.ReasonOverride || in.Verdict == guard.CapacityVerified {
 		t.Errorf("reason %s, verdict %s: the reason must say override, and the verdict stay true", in.Reason, in.Verdict)
 	}
 	for _, d := range daemons {
 		testbed.Eventually(t, "status shows the override", func() error {
-			return holds(strings.ToLower(capsyncbed.Run(t, "status", "--config", d.Config).Stdout), "override", "api-2")
+			return testbed.Holds(strings.ToLower(capsyncbed.Run(t, "status", "--config", d.Config).Stdout), "override", "api-2")
 		})
 	}
 
-	wantRun(t, override(first, "api withhold"), 0, "may empty api")
-	testbed.Eventually(t, "the narrower override wins", dns.Serves("api", api.short.Addr()))
-	wantRun(t, override(first, "api n2/api-2 clear"), 0, "cleared")
+	capsyncbed.Want(t, override(first, "api withhold"), 0, "may empty api")
+	testbed.Eventually(t, "the narrower override wins", dns.Serves("api", api.Short.Addr()))
+	capsyncbed.Want(t, override(first, "api n2/api-2 clear"), 0, "cleared")
 	testbed.Eventually(t, "both daemons withhold", dns.Serves("api"))
-	wantRun(t, override(first, "api clear"), 0, "cleared")
-	testbed.Eventually(t, "the probes decide again", api.guarded(dns))
+	capsyncbed.Want(t, override(first, "api clear"), 0, "cleared")
+	testbed.Eventually(t, "the probes decide again", dns.Serves("api", api.Fine.Addr()))
 }
 
 func TestAnOverrideInEtcd(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	cluster := etcdbed.Start(t, etcdbed.Options{})
-	for _, s := range api.services() {
-		cluster.Put(t, "/services/api/"+s.ID, s.Addr)
-	}
-	d := capsyncbed.StartReady(t, etcdBlock(cluster)+serviceBlock("api"))
-	guarded, unguarded := cluster.Holds(t, "/available/api/", "api-1"), cluster.Holds(t, "/available/api/", "api-1", "api-2")
+	r := rig.New(t, rig.Etcd)
+	api := r.AddPair("api")
+	d := r.Guard(serviceBlock("api"))
+	guarded, unguarded := r.Guarded(api), r.Unguarded(api)
 	testbed.Eventually(t, "the short instance leaves", guarded)
 
-	wantRun(t, override(d, "apo withhold"), 1, `no service "apo" is registered`)
-	wantRun(t, override(d, "api api-3 withhold"), 1, `no instance "api-3"`, "api-1, api-2")
-	if stored := cluster.Values(t, "/capsync/overrides/"); len(stored) > 0 {
+	capsyncbed.Want(t, override(d, "apo withhold"), 1, `no service "apo" is registered`)
+	capsyncbed.Want(t, override(d, "api api-3 withhold"), 1, `no instance "api-3"`, "api-1, api-2")
+	if stored := r.Etcd.Values(t, "/capsync/overrides/"); len(stored) > 0 {
 		t.Fatalf("a refused override was stored: %v", stored)
 	}
-	wantRun(t, override(d, "api api-3 withhold --force"), 0, "withhold api-3", "warning")
+	capsyncbed.Want(t, override(d, "api api-3 withhold --force"), 0, "withhold api-3", "warning")
 
-	wantRun(t, override(d, "api api-2 advertise"), 0)
+	capsyncbed.Want(t, override(d, "api api-2 advertise"), 0)
 	testbed.Eventually(t, "the short instance returns", unguarded)
-	wantRun(t, override(d, "api api-2 advertise --for 1s"), 0)
+	capsyncbed.Want(t, override(d, "api api-2 advertise --for 1s"), 0)
 	testbed.Eventually(t, "the override expires", guarded)
 
-	wantRun(t, []string{"cleanup", "--config", d.Config}, 1, "--force")
+	capsyncbed.Want(t, []string{"cleanup", "--config", d.Config}, 1, "--force")
 	d.Signal(syscall.SIGKILL)
 	d.Wait(testbed.Patience)
-	wantRun(t, []string{"cleanup", "--config", d.Config, "--force"}, 0, "equals its source")
+	capsyncbed.Want(t, []string{"cleanup", "--config", d.Config, "--force"}, 0, "equals its source")
 	testbed.Eventually(t, "the mirror equals the source", unguarded)
 }
 
 func TestAPurgeClearsAnOverrideOnlyWithTheLastDaemon(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	agents := consulbed.StartCluster(t, 1, 1, consulbed.Options{})
-	var daemons []*capsyncbed.Daemon
-	for i, service := range api.services() {
-		if err := agents[i].Register(service); err != nil {
-			t.Fatal(err)
-		}
-		daemons = append(daemons, capsyncbed.StartReady(t, consulBlock(agents[i].Addr)+serviceBlock("api")))
-	}
-	testbed.Eventually(t, "the short instance leaves", api.guarded(agents[0]))
-	wantRun(t, override(daemons[0], "api api-2 withhold"), 0)
-	wantRun(t, override(daemons[0], "gone withhold --force --for 1ms"), 0)
+	agents, daemons, _ := guardOnTwoNodes(t)
+	capsyncbed.Want(t, override(daemons[0], "api api-2 withhold"), 0)
+	capsyncbed.Want(t, override(daemons[0], "gone withhold --force --for 1ms"), 0)
 	purge := func(d *capsyncbed.Daemon, left int, said ...string) {
 		d.Kill()
-		wantRun(t, []string{"cleanup", "--purge", "--config", d.Config}, 0, said...)
+		capsyncbed.Want(t, []string{"cleanup", "--purge", "--config", d.Config}, 0, said...)
 		if keys, _, err := agents[0].Client.KV().Keys("capsync/overrides/", "", nil); err != nil || len(keys) != left {
 			t.Fatalf("the overrides are %q, %v; want %d", keys, err, left)
 		}
@@ -114,13 +100,13 @@ func TestAPurgeClearsAnOverrideOnlyWithTheLastDaemon(t *testing.T) {
 
 func TestAPurgeClearsTheOverridesInEtcd(t *testing.T) {
 	t.Parallel()
-	cluster := etcdbed.Start(t, etcdbed.Options{})
-	cluster.Put(t, "/services/api/a", newPool(t, "api").roomy.Addr())
-	d := capsyncbed.StartReady(t, etcdBlock(cluster)+serviceBlock("api"))
-	wantRun(t, override(d, "api withhold"), 0)
+	r := rig.New(t, rig.Etcd)
+	r.Add("api", "a", limited.Config{})
+	d := r.Guard(serviceBlock("api"))
+	capsyncbed.Want(t, override(d, "api withhold"), 0)
 	wantExit(t, d.Stop(syscall.SIGTERM), 0)
-	wantRun(t, []string{"cleanup", "--purge", "--config", d.Config}, 0, "cleared the override for api")
-	if err := cluster.Holds(t, "/capsync/overrides/")(); err != nil {
+	capsyncbed.Want(t, []string{"cleanup", "--purge", "--config", d.Config}, 0, "cleared the override for api")
+	if err := r.Etcd.Holds(t, "/capsync/overrides/")(); err != nil {
 		t.Error(err)
 	}
 }
@@ -128,28 +114,22 @@ func TestAPurgeClearsTheOverridesInEtcd(t *testing.T) {
 // BenchmarkOverride times a withholding from the command's start until DNS
 // shows it, beside an instance's own check failing. Both include a poll of DNS.
 func BenchmarkOverride(b *testing.B) {
-	api := newPool(b, "api")
-	api.short.Refill()
-	agent := startAgent(b, api)
-	d := capsyncbed.StartReady(b, consulBlock(agent.Addr)+serviceBlock("api"))
+	r := rig.New(b, rig.Agent)
+	api := addPair(r, "api")
+	api.Short.Refill()
+	d := r.Guard(serviceBlock("api"))
 	timed := func(leave, back func()) time.Duration {
 		began := time.Now()
 		leave()
-		testbed.Eventually(b, "the instance leaves", api.guarded(agent))
+		testbed.Eventually(b, "the instance leaves", r.Guarded(api))
 		took := time.Since(began)
 		back()
-		testbed.Eventually(b, "the instance returns", api.unguarded(agent))
+		testbed.Eventually(b, "the instance returns", r.Unguarded(api))
 		return took
 	}
-	setLive := func(live bool) func() {
-		return func() {
-			if err := agent.SetLive("api-2", live); err != nil {
-				b.Fatal(err)
-			}
-		}
-	}
+	setLive := func(live bool) func() { return func() { r.SetLive("api-2", live) } }
 	command := func(action string) func() {
-		return func() { wantRun(b, override(d, "api api-2 "+action), 0) }
+		return func() { capsyncbed.Want(b, override(d, "api api-2 "+action), 0) }
 	}
 	var overrides, checks []time.Duration
 	for b.Loop() {

@@ -49,11 +49,11 @@ func TestPackages(t *testing.T) {
 	}
 	t.Run("rpm", func(t *testing.T) {
 		query := []string{"rpm", "--dbpath", t.TempDir(), "--query", "--package", native + ".rpm"}
-		wantText(t, succeed(t, nil, append(query, "--queryformat", "[%{FILENAMES} %{FILEFLAGS:fflags}\n]")...), append(contents, packagedConfig+" cn")...)
-		wantText(t, succeed(t, nil, append(query, "--scripts")...), "try-restart", "capsync cleanup")
+		testbed.WantText(t, succeed(t, nil, append(query, "--queryformat", "[%{FILENAMES} %{FILEFLAGS:fflags}\n]")...), append(contents, packagedConfig+" cn")...)
+		testbed.WantText(t, succeed(t, nil, append(query, "--scripts")...), "try-restart", "capsync cleanup")
 	})
 	t.Run("deb", func(t *testing.T) {
-		wantText(t, succeed(t, nil, "dpkg-deb", "--contents", native+".deb"), contents...)
+		testbed.WantText(t, succeed(t, nil, "dpkg-deb", "--contents", native+".deb"), contents...)
 		testInstallUpgradeRemove(t, native+".deb")
 	})
 }
@@ -64,36 +64,36 @@ func testInstallUpgradeRemove(t *testing.T, deb string) {
 	root, stubs := t.TempDir(), t.TempDir()
 	notes := filepath.Join(stubs, "notes")
 	for _, program := range []string{"systemctl", "systemd-run", "systemd-sysusers", "useradd", "chgrp"} {
-		writeFile(t, filepath.Join(stubs, program), "#!/bin/sh\necho "+program+` "$@" >>'`+notes+"'\n", 0o755)
+		testbed.WriteFile(t, filepath.Join(stubs, program), "#!/bin/sh\necho "+program+` "$@" >>'`+notes+"'\n", 0o755)
 	}
-	writeFile(t, filepath.Join(stubs, "getent"), "#!/bin/sh\nexit 2\n", 0o755)
-	writeFile(t, root+"/var/lib/dpkg/status", "", 0o644)
+	testbed.WriteFile(t, filepath.Join(stubs, "getent"), "#!/bin/sh\nexit 2\n", 0o755)
+	testbed.WriteFile(t, root+"/var/lib/dpkg/status", "", 0o644)
 	dpkg := func(args ...string) (calls string) {
-		writeFile(t, notes, "", 0o644)
+		testbed.WriteFile(t, notes, "", 0o644)
 		succeed(t, []string{"PATH=" + stubs + ":" + os.Getenv("PATH")}, append([]string{
 			"dpkg", "--root", root, "--log", root + "/dpkg.log", "--force-script-chrootless,not-root,bad-path",
 		}, args...)...)
-		return string(testbed.Must(os.ReadFile(notes)))
+		return testbed.ReadFile(notes)
 	}
 
-	wantText(t, dpkg("--install", deb), "systemd-sysusers capsync.conf", "chgrp capsync "+root+"/etc/capsync")
+	testbed.WantText(t, dpkg("--install", deb), "systemd-sysusers capsync.conf", "chgrp capsync "+root+"/etc/capsync")
 	binary, config := root+packagedBinary, root+packagedConfig
-	wantText(t, succeed(t, nil, binary, "version"), "capsync 1.2.3~rc1")
+	testbed.WantText(t, succeed(t, nil, binary, "version"), "capsync 1.2.3~rc1")
 	wantGuarding(t, binary, "run", "--config", config)
 
 	const edited = `service "mine" {}`
-	writeFile(t, config, edited, 0o644)
-	writeFile(t, root+"/var/lib/capsync/started.hcl", edited, 0o600)
+	testbed.WriteFile(t, config, edited, 0o644)
+	testbed.WriteFile(t, root+"/var/lib/capsync/started.hcl", edited, 0o600)
 	calls := dpkg("--install", deb)
-	wantText(t, calls, "systemctl try-restart capsync.service")
+	testbed.WantText(t, calls, "systemctl try-restart capsync.service")
 	if strings.Contains(calls, "stop") || strings.Contains(calls, "cleanup") {
 		t.Errorf("an upgrade handed routing back:\n%s", calls)
 	}
-	wantText(t, string(testbed.Must(os.ReadFile(config))), edited)
+	testbed.WantText(t, testbed.ReadFile(config), edited)
 
-	counts := writeFile(t, root+"/var/lib/capsync/counts", "", 0o600)
-	wantText(t, dpkg("--remove", "capsync"), "systemctl stop capsync.service\nsystemctl stop capsync-cleanup.service\n", "capsync cleanup --purge --config")
-	wantText(t, string(testbed.Must(os.ReadFile(config))), edited)
+	counts := testbed.WriteFile(t, root+"/var/lib/capsync/counts", "", 0o600)
+	testbed.WantText(t, dpkg("--remove", "capsync"), "systemctl stop capsync.service\nsystemctl stop capsync-cleanup.service\n", "capsync cleanup --purge --config")
+	testbed.WantText(t, testbed.ReadFile(config), edited)
 	if left := testbed.Must(filepath.Glob(root + "/var/lib/capsync/*")); !slices.Equal(left, []string{counts}) {
 		t.Errorf("a removal left %q, want the state and no copy of the config", left)
 	}
@@ -127,6 +127,6 @@ func TestPackageByGoInstallFromGit(t *testing.T) {
 	), compiler, "install", module+"/cmd/capsync@v0.0.1")
 
 	binary := gopath + "/bin/capsync"
-	wantText(t, succeed(t, nil, binary, "version"), "capsync v0.0.1")
+	testbed.WantText(t, succeed(t, nil, binary, "version"), "capsync v0.0.1")
 	wantGuarding(t, binary, "run")
 }

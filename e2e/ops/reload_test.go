@@ -1,89 +1,66 @@
 package ops
 
 import (
-	"syscall"
 	"testing"
 
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-func awaitMetric(t *testing.T, d *capsyncbed.Daemon, lines ...string) {
-	t.Helper()
-	testbed.Eventually(t, "the metrics have it", func() error {
-		metrics, err := d.Get("/metrics")
-		if err != nil {
-			return err
-		}
-		return holds(string(metrics), lines...)
-	})
-}
 
 func TestAReloadTakesEffectWithoutABlip(t *testing.T) {
 	t.Parallel()
-	kept, dropped, added := newPool(t, "kept"), newPool(t, "dropped"), newPool(t, "added")
-	agent := startAgent(t, kept, dropped, added)
-	consul := consulBlock(agent.Addr)
+	r := rig.New(t, rig.Agent)
+	kept, dropped, added := addPair(r, "kept"), addPair(r, "dropped"), addPair(r, "added")
+	consul := r.Block()
 	d := capsyncbed.StartReady(t, "log_level = \"error\"\n"+consul+serviceBlock("kept")+serviceBlock("dropped"))
-	testbed.Eventually(t, "kept is guarded", kept.guarded(agent))
-	testbed.Eventually(t, "dropped is guarded", dropped.guarded(agent))
-	defer kept.neverServed(t, agent)()
+	testbed.Eventually(t, "kept is guarded", r.Guarded(kept))
+	testbed.Eventually(t, "dropped is guarded", r.Guarded(dropped))
+	defer neverServed(r, kept)()
 
-	rewrite(t, d, "per_instance_metrics = false\n"+consul+serviceBlock("kept", "min_headroom_pct = 42")+serviceBlock("added"))
-	d.Signal(syscall.SIGHUP)
-	testbed.Eventually(t, "added is guarded", added.guarded(agent))
-	testbed.Eventually(t, "dropped is back in DNS", dropped.unguarded(agent))
-	testbed.Eventually(t, "dropped is released", noChecks(agent, "dropped"))
-	testbed.Eventually(t, "the new threshold is in force", func() error {
-		status, err := d.Get("/v1/status")
-		if err != nil {
-			return err
-		}
-		return holds(string(status), `"threshold_pct":42`)
-	})
+	d.Reload(t, "per_instance_metrics = false\n"+consul+serviceBlock("kept", "min_headroom_pct = 42")+serviceBlock("added"))
+	testbed.Eventually(t, "added is guarded", r.Guarded(added))
+	testbed.Eventually(t, "dropped is back in DNS", r.Unguarded(dropped))
+	testbed.Eventually(t, "dropped is released", r.NoChecks("dropped"))
+	d.AwaitText(t, "/v1/status", `"threshold_pct":42`)
 	// That these lines show at all is the new log level.
-	awaitLog(t, d.Process, "reloaded the config", "only after a restart", "per_instance_metrics")
-	awaitMetric(t, d, `capsync_config_reloads_total{result="success"} 1`)
+	d.AwaitOutput(t, "reloaded the config", "only after a restart", "per_instance_metrics")
+	d.AwaitText(t, "/metrics", `capsync_config_reloads_total{result="success"} 1`)
 }
 
 func TestABadReloadLeavesTheOldConfigRunning(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	agent := startAgent(t, api)
-	d := capsyncbed.StartReady(t, consulBlock(agent.Addr)+serviceBlock("api"))
-	testbed.Eventually(t, "the short instance leaves", api.guarded(agent))
-	stop := api.neverServed(t, agent)
+	r := rig.New(t, rig.Agent)
+	api := addPair(r, "api")
+	d := r.Guard(serviceBlock("api"))
+	testbed.Eventually(t, "the short instance leaves", r.Guarded(api))
+	stop := neverServed(r, api)
 
-	rewrite(t, d, `servce "other" {}`)
-	d.Signal(syscall.SIGHUP)
-	awaitLog(t, d.Process, "reload failed", "capsync.hcl:2:", "Did you mean")
-	awaitMetric(t, d, `capsync_config_reloads_total{result="failure"} 1`, "capsync_config_last_reload_successful 0")
+	d.Reload(t, `servce "other" {}`)
+	d.AwaitOutput(t, "reload failed", "capsync.hcl:2:", "Did you mean")
+	d.AwaitText(t, "/metrics", `capsync_config_reloads_total{result="failure"} 1`, "capsync_config_last_reload_successful 0")
 	stop()
 
-	api.short.Refill()
-	testbed.Eventually(t, "the old config still decides", api.unguarded(agent))
+	api.Short.Refill()
+	testbed.Eventually(t, "the old config still decides", r.Unguarded(api))
 }
 
 func TestObserveIsADryRunOfOneService(t *testing.T) {
 	t.Parallel()
-	watched, other := newPool(t, "watched"), newPool(t, "other")
-	agent := startAgent(t, watched, other)
+	r := rig.New(t, rig.Agent)
+	watched, other := addPair(r, "watched"), addPair(r, "other")
 	config := func(observe string) string {
-		return consulBlock(agent.Addr) + serviceBlock("watched", "observe = "+observe) + serviceBlock("other")
+		return r.Block() + serviceBlock("watched", "observe = "+observe) + serviceBlock("other")
 	}
 	d := capsyncbed.StartReady(t, config("true"))
-	testbed.Eventually(t, "the daemon says what it would do", wouldWithhold(d, "watched-2"))
-	testbed.Eventually(t, "the other service is guarded", other.guarded(agent))
-	if err := noChecks(agent, "watched")(); err != nil {
-		t.Fatal(err)
-	}
+	d.Await(t, "watched-2", "would be withheld", capsyncbed.WouldWithhold)
+	testbed.Eventually(t, "the other service is guarded", r.Guarded(other))
+	testbed.Check(t, r.NoChecks("watched")())
 
-	rewrite(t, d, config("false"))
-	d.Signal(syscall.SIGHUP)
-	testbed.Eventually(t, "it is guarded", watched.guarded(agent))
+	d.Reload(t, config("false"))
+	testbed.Eventually(t, "it is guarded", r.Guarded(watched))
 
-	rewrite(t, d, config("true"))
-	d.Signal(syscall.SIGHUP)
-	testbed.Eventually(t, "it is released", noChecks(agent, "watched"))
-	testbed.Eventually(t, "it is still judged", wouldWithhold(d, "watched-2"))
+	d.Reload(t, config("true"))
+	testbed.Eventually(t, "it is released", r.NoChecks("watched"))
+	d.Await(t, "watched-2", "would be withheld", capsyncbed.WouldWithhold)
 }

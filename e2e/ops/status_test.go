@@ -11,39 +11,29 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-func awaitReason(t *testing.T, d *capsyncbed.Daemon, id string, want guard.Reason) {
-	t.Helper()
-	testbed.Eventually(t, id+" has the reason "+string(want), func() error {
-		in, err := d.Instance(id)
-		if err == nil && in.Reason != want {
-			err = fmt.Errorf("it is %+v", in)
-		}
-		return err
-	})
-}
 
 func TestSinceMovesOnlyWithTheRouting(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	agent := startAgent(t, api)
-	config := consulBlock(agent.Addr) + serviceBlock("api", "reports = true")
+	r := rig.New(t, rig.Agent)
+	api := addPair(r, "api")
+	config := r.Block() + serviceBlock("api", "reports = true")
 	began := time.Now().Truncate(time.Second)
 	d := capsyncbed.StartReady(t, config)
 	since := func() time.Time { return testbed.Must(d.Instance("api-2")).Since }
-	awaitReason(t, d, "api-2", guard.ReasonLowHeadroom)
+	d.AwaitReason(t, "api-2", guard.ReasonLowHeadroom)
 	withheld := since()
 	if withheld.Before(began) || withheld.After(time.Now()) {
 		t.Errorf("since is %v, and the daemon began at %v", withheld, began)
 	}
-	wantRun(t, []string{"status", "--config", d.Config}, 0, "SINCE")
-	testbed.Eventually(t, "the short instance leaves", api.guarded(agent))
+	capsyncbed.Want(t, []string{"status", "--config", d.Config}, 0, "SINCE")
+	testbed.Eventually(t, "the short instance leaves", r.Guarded(api))
 
 	wantExit(t, d.Stop(syscall.SIGUSR2), 0)
 	restarted := time.Now()
 	d = capsyncbed.StartReady(t, config)
-	awaitReason(t, d, "api-2", guard.ReasonLowHeadroom)
+	d.AwaitReason(t, "api-2", guard.ReasonLowHeadroom)
 	adopted := since()
 	if adopted.Before(began) || !adopted.Before(restarted) {
 		t.Errorf("withheld at %v, and after a restart at %v since is %v", withheld, restarted, adopted)
@@ -52,13 +42,13 @@ func TestSinceMovesOnlyWithTheRouting(t *testing.T) {
 		t.Errorf("an adopted withhold gave %+v", s)
 	}
 
-	api.short.SetHeadroom(0)
-	sendAndReport(t, d, api.short, 1)
+	api.Short.SetHeadroom(0)
+	sendAndReport(t, d, api.Short.Server, 1)
 	if in := testbed.Must(d.Instance("api-2")); in.Reason != guard.ReasonThrottled || !in.Since.Equal(adopted) {
 		t.Errorf("a new reason gave %+v, want since to stay %v", in, adopted)
 	}
-	wantRun(t, override(d, "api api-2 advertise"), 0)
-	awaitRouting(t, d, "api-2", guard.Advertise)
+	capsyncbed.Want(t, override(d, "api api-2 advertise"), 0)
+	d.AwaitRouting(t, "api-2", guard.Advertise)
 	if !since().After(restarted) {
 		t.Errorf("since stayed %v after a change of routing", since())
 	}
@@ -66,10 +56,10 @@ func TestSinceMovesOnlyWithTheRouting(t *testing.T) {
 
 func TestStatusShowsWhatAFrozenRegistryStillPublishes(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	api.short.Refill()
-	agent := startAgent(t, api)
-	d := capsyncbed.StartReady(t, consulBlock(agent.Addr)+serviceBlock("api"))
+	r := rig.New(t, rig.Agent)
+	api := addPair(r, "api")
+	api.Short.Refill()
+	d := r.Guard(serviceBlock("api"))
 	awaitPublished := func(want guard.Routing) {
 		testbed.Eventually(t, "published is "+string(want), func() error {
 			in, err := d.Instance("api-2")
@@ -82,18 +72,18 @@ func TestStatusShowsWhatAFrozenRegistryStillPublishes(t *testing.T) {
 			return err
 		})
 	}
-	awaitReason(t, d, "api-1", guard.ReasonHeadroomOK)
-	awaitReason(t, d, "api-2", guard.ReasonHeadroomOK)
+	d.AwaitReason(t, "api-1", guard.ReasonHeadroomOK)
+	d.AwaitReason(t, "api-2", guard.ReasonHeadroomOK)
 
-	agent.Signal(syscall.SIGSTOP)
-	api.short.SetHeadroom(2)
+	r.Consul.Signal(syscall.SIGSTOP)
+	api.Short.SetHeadroom(2)
 	awaitPublished(guard.Advertise)
 	if in := testbed.Must(d.Instance("api-1")); in.Published != "" {
 		t.Errorf("an instance that has not changed is %+v", in)
 	}
-	agent.Signal(syscall.SIGCONT)
+	r.Consul.Signal(syscall.SIGCONT)
 	awaitPublished("")
-	testbed.Eventually(t, "the short instance leaves", api.guarded(agent))
+	testbed.Eventually(t, "the short instance leaves", r.Guarded(api))
 }
 
 func TestStatusAndMetricsShowWeights(t *testing.T) {
@@ -112,9 +102,9 @@ service "weighed" {
 service "plain" {
   endpoint "b" { url = %[1]q }
 }`, url))
-	awaitMetric(t, d, `capsync_instance_weight{node="",registry="endpoints",resource_id="a",service="weighed"} 10`+"\n")
+	d.AwaitText(t, "/metrics", `capsync_instance_weight{node="",registry="endpoints",resource_id="a",service="weighed"} 10`+"\n")
 	if metrics := string(testbed.Must(d.Get("/metrics"))); strings.Count(metrics, "\ncapsync_instance_weight{") != 1 {
 		t.Errorf("a service without weights has one:\n%s", metrics)
 	}
-	wantRun(t, []string{"status", "--config", d.Config}, 0, "WEIGHT", " 10/s ")
+	capsyncbed.Want(t, []string{"status", "--config", d.Config}, 0, "WEIGHT", " 10/s ")
 }

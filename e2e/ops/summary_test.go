@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"os/exec"
 	"slices"
 	"strings"
@@ -17,6 +16,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // sendAndReport sends n real requests to a server, and reports each.
@@ -24,17 +24,9 @@ func sendAndReport(t *testing.T, d *capsyncbed.Daemon, s *limited.Server, n int)
 	t.Helper()
 	var reports []client.Report
 	for range n {
-		sent := time.Now()
-		resp, err := http.Get(s.URL("/work"))
-		if err != nil {
-			t.Fatal(err)
-		}
-		_ = resp.Body.Close()
-		reports = append(reports, capsyncbed.ReportOf(s.Addr(), sent, resp.StatusCode, resp.Header))
+		reports = append(reports, capsyncbed.Call(t, s))
 	}
-	if answer, err := d.Client().Report(t.Context(), reports...); err != nil || answer.Accepted != n {
-		t.Fatalf("reporting gave %+v, %v", answer, err)
-	}
+	d.Report(t, reports...)
 }
 
 func summaryOf(t *testing.T, d *capsyncbed.Daemon, service string) client.ServiceSummary {
@@ -49,16 +41,17 @@ func summaryOf(t *testing.T, d *capsyncbed.Daemon, service string) client.Servic
 
 func TestADryRunEndsWithWhatGuardingWouldHaveDone(t *testing.T) {
 	t.Parallel()
-	hot, calm, blind := newPool(t, "hot"), newPool(t, "calm"), newPool(t, "blind")
-	agent := startAgent(t, hot, calm, blind)
-	d := capsyncbed.StartReady(t, consulBlock(agent.Addr)+"defaults { reports = true }\n"+serviceBlock("blind", "reports = false")+serviceBlock("*"), "--dry-run")
+	r := rig.New(t, rig.Agent)
+	hot, calm := addPair(r, "hot"), addPair(r, "calm")
+	addPair(r, "blind")
+	d := r.Guard("defaults { reports = true }\n"+serviceBlock("blind", "reports = false")+serviceBlock("*"), "--dry-run")
 	for _, id := range []string{"hot-2", "calm-2", "blind-2"} {
-		testbed.Eventually(t, "the dry run decides", wouldWithhold(d, id))
+		d.Await(t, id, "would be withheld", capsyncbed.WouldWithhold)
 	}
 	// A short instance has room for 20.
-	sendAndReport(t, d, hot.short, 50)
-	sendAndReport(t, d, hot.roomy, 10)
-	sendAndReport(t, d, calm.short, 5)
+	sendAndReport(t, d, hot.Short.Server, 50)
+	sendAndReport(t, d, hot.Fine.Server, 10)
+	sendAndReport(t, d, calm.Short.Server, 5)
 
 	got := summaryOf(t, d, "hot")
 	want := client.ServiceSummary{
@@ -68,8 +61,8 @@ func TestADryRunEndsWithWhatGuardingWouldHaveDone(t *testing.T) {
 	if got != want || got.WithheldS <= 0 || got.Probes < 2 {
 		t.Errorf("got %+v, want %+v with some time withheld and probes", got, want)
 	}
-	wantRun(t, []string{"summary", "--config", d.Config, "--json"}, 0, `"refusals_while_withheld": 30`)
-	awaitMetric(t, d, `capsync_reported_refusals_while_withheld_total{service="hot"} 30`, `capsync_reported_requests_while_withheld_total{service="hot"} 50`,
+	capsyncbed.Want(t, []string{"summary", "--config", d.Config, "--json"}, 0, `"refusals_while_withheld": 30`)
+	d.AwaitText(t, "/metrics", `capsync_reported_refusals_while_withheld_total{service="hot"} 30`, `capsync_reported_requests_while_withheld_total{service="hot"} 50`,
 		`capsync_service_observed{service="hot"} 1`)
 
 	findings := []string{
@@ -77,26 +70,26 @@ func TestADryRunEndsWithWhatGuardingWouldHaveDone(t *testing.T) {
 		"guarding would have spared none, and would have moved 5 of 5 requests",
 		"No reports: none came for blind, ", "Reports would add",
 	}
-	wantRun(t, []string{"summary", "--config", d.Config}, 0, findings...)
+	capsyncbed.Want(t, []string{"summary", "--config", d.Config}, 0, findings...)
 	wantExit(t, d.Stop(syscall.SIGINT), 0)
-	wantText(t, d.Output(), findings...)
+	testbed.WantText(t, d.Output(), findings...)
 }
 
 func TestADryRunsSummaryStaysOutOfAJSONLog(t *testing.T) {
 	t.Parallel()
-	d := &capsyncbed.Daemon{Addr: freeAddr(), Config: t.TempDir() + "/capsync.hcl"}
-	rewrite(t, d, "log_format = \"json\"\n"+dataDirKey(t.TempDir())+endpointsBlock(map[string]*limited.Server{"a": limited.Start(t, limited.Config{})}))
+	d := &capsyncbed.Daemon{Addr: testbed.FreeAddr(), Config: t.TempDir() + "/capsync.hcl"}
+	testbed.Check(t, d.WriteConfig("log_format = \"json\"\n"+dataDirKey(t.TempDir())+endpointsBlock(map[string]*limited.Server{"a": limited.Start(t, limited.Config{})})))
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), testbed.Must(capsyncbed.Binary()), "run", "--dry-run", "--config", d.Config)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	testbed.Must(0, cmd.Start())
-	awaitRouting(t, d, "a", guard.Advertise)
+	d.AwaitRouting(t, "a", guard.Advertise)
 	testbed.Must(0, cmd.Process.Signal(syscall.SIGTERM))
 	if err := cmd.Wait(); err != nil {
 		t.Fatal(err, stderr.String())
 	}
-	wantText(t, stdout.String(), "llm", "nothing would have been withheld")
-	wantText(t, stderr.String(), `"stopped"`)
+	testbed.WantText(t, stdout.String(), "llm", "nothing would have been withheld")
+	testbed.WantText(t, stderr.String(), `"stopped"`)
 	for line := range strings.Lines(stderr.String()) {
 		if !json.Valid([]byte(line)) {
 			t.Errorf("not JSON: %s", line)
@@ -106,14 +99,15 @@ func TestADryRunsSummaryStaysOutOfAJSONLog(t *testing.T) {
 
 func TestTheSummaryOutlastsAReloadAndAServiceThatLeaves(t *testing.T) {
 	t.Parallel()
-	api, other := newPool(t, "api"), newPool(t, "other")
-	agent := startAgent(t, api, other)
-	consul := consulBlock(agent.Addr)
+	r := rig.New(t, rig.Agent)
+	api := addPair(r, "api")
+	addPair(r, "other")
+	consul := r.Block()
 	began := time.Now()
 	d := capsyncbed.StartReady(t, consul+serviceBlock("*", "reports = true"))
-	awaitRouting(t, d, "api-2", guard.Withhold)
-	awaitRouting(t, d, "other-2", guard.Withhold)
-	sendAndReport(t, d, api.roomy, 3)
+	d.AwaitRouting(t, "api-2", guard.Withhold)
+	d.AwaitRouting(t, "other-2", guard.Withhold)
+	sendAndReport(t, d, api.Fine.Server, 3)
 	grows := func(service string) {
 		from := summaryOf(t, d, service).WithheldS
 		testbed.Eventually(t, "a withhold that lasts is counted", func() error {
@@ -125,10 +119,9 @@ func TestTheSummaryOutlastsAReloadAndAServiceThatLeaves(t *testing.T) {
 	}
 	grows("api")
 
-	rewrite(t, d, consul+serviceBlock("other"))
-	d.Signal(syscall.SIGHUP)
-	testbed.Eventually(t, "api is released", noChecks(agent, "api"))
-	awaitLog(t, d.Process, "reloaded the config")
+	d.Reload(t, consul+serviceBlock("other"))
+	testbed.Eventually(t, "api is released", r.NoChecks("api"))
+	d.AwaitOutput(t, "reloaded the config")
 	left := summaryOf(t, d, "api")
 	grows("other")
 	if got := summaryOf(t, d, "api"); got != left || got.Requests != 3 || got.Changes != 1 || got.Observe || got.WithheldS < 0.2 {

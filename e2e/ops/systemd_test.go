@@ -14,6 +14,7 @@ import (
 
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const (
@@ -31,7 +32,7 @@ type unit struct {
 
 func readUnit(t *testing.T, name, config string) unit {
 	t.Helper()
-	text := string(testbed.Must(os.ReadFile(filepath.Join(unitDir, name))))
+	text := testbed.ReadFile(filepath.Join(unitDir, name))
 	return unit{t: t, text: strings.NewReplacer(packagedBinary, testbed.Must(capsyncbed.Binary()), packagedConfig, config, startedLink, config).Replace(text)}
 }
 
@@ -56,7 +57,7 @@ func (u unit) command(directive string) []string {
 func (u unit) signal(directive string) syscall.Signal { return unix.SignalNum(u.value(directive)) }
 
 func writeConfig(t *testing.T, config string) string {
-	return writeFile(t, filepath.Join(t.TempDir(), "capsync.hcl"), fmt.Sprintf("listen = %q\n%s", freeAddr(), config), 0o600)
+	return testbed.WriteFile(t, filepath.Join(t.TempDir(), "capsync.hcl"), fmt.Sprintf("listen = %q\n%s", testbed.FreeAddr(), config), 0o600)
 }
 
 func TestSystemdAcceptsTheUnitsAndFindsThemHardened(t *testing.T) {
@@ -68,10 +69,10 @@ func TestSystemdAcceptsTheUnitsAndFindsThemHardened(t *testing.T) {
 		if u.value("User") != "capsync" {
 			t.Errorf("%s runs as %s", name, u.value("User"))
 		}
-		path := writeFile(t, filepath.Join(dir, name), u.text, 0o644)
+		path := testbed.WriteFile(t, filepath.Join(dir, name), u.text, 0o644)
 		paths = append(paths, path)
 		// The threshold is in tenths.
-		wantText(t, succeed(t, nil, analyze, "security", "--offline=true", "--threshold=20", path), "Overall exposure level")
+		testbed.WantText(t, succeed(t, nil, analyze, "security", "--offline=true", "--threshold=20", path), "Overall exposure level")
 	}
 	// An unknown directive is only a warning, and the machine's own units may have some.
 	if said := succeed(t, nil, append([]string{analyze, "verify", "--man=false"}, paths...)...); strings.Contains(said, "capsync") {
@@ -116,8 +117,8 @@ func awaitInOrder(t *testing.T, heard *testbed.Buffer, messages ...string) {
 
 func TestTheNotifyProtocol(t *testing.T) {
 	t.Parallel()
-	agent := startAgent(t)
-	config := writeConfig(t, consulBlock(agent.Addr))
+	r := rig.New(t, rig.Agent)
+	config := writeConfig(t, r.Block())
 	service := readUnit(t, "capsync.service", config)
 	if service.value("Type") != "notify" || service.value("WatchdogSec") == "" {
 		t.Fatal("the unit doesn't listen to the protocol")
@@ -131,9 +132,9 @@ func TestTheNotifyProtocol(t *testing.T) {
 	env = append(env, fmt.Sprint("MAINPID=", p.Pid()), "NEW_TAG=blue")
 	succeed(t, env, service.command("ExecReload")...)
 	awaitInOrder(t, heard, "RELOADING=1", "READY=1", "WATCHDOG=1")
-	writeFile(t, config, `service "api" { tag = env("NEW_TAG") }`, 0o600)
+	testbed.WriteFile(t, config, `service "api" { tag = env("NEW_TAG") }`, 0o600)
 	wantExit(t, start(t, env, service.command("ExecReload")...).Wait(testbed.Patience), 1)
-	awaitLog(t, p, "NEW_TAG is not set")
+	p.AwaitOutput(t, "NEW_TAG is not set")
 
 	wantExit(t, p.Stop(service.signal("KillSignal")), 0)
 	awaitInOrder(t, heard, "STOPPING=1")
@@ -141,26 +142,26 @@ func TestTheNotifyProtocol(t *testing.T) {
 
 func TestAnUnreachableRegistryDoesNotFailTheStart(t *testing.T) {
 	t.Parallel()
-	nowhere := freeAddr()
+	nowhere := testbed.FreeAddr()
 	env, heard := notifications(t)
-	start(t, env, readUnit(t, "capsync.service", writeConfig(t, consulBlock(nowhere))).command("ExecStart")...)
+	start(t, env, readUnit(t, "capsync.service", writeConfig(t, rig.ConsulBlock(nowhere))).command("ExecStart")...)
 	awaitInOrder(t, heard, "READY=1", "STATUS=not ready", nowhere, "WATCHDOG=1")
 }
 
 func TestARestartKeepsTheVerdictsAndAStopHandsBack(t *testing.T) {
 	t.Parallel()
-	api := newPool(t, "api")
-	agent := startAgent(t, api)
-	service := readUnit(t, "capsync.service", writeConfig(t, consulBlock(agent.Addr)+serviceBlock("api")))
+	r := rig.New(t, rig.Agent)
+	api := addPair(r, "api")
+	service := readUnit(t, "capsync.service", writeConfig(t, r.Block()+serviceBlock("api")))
 	p := start(t, nil, service.command("ExecStart")...)
-	testbed.Eventually(t, "the short instance leaves", api.guarded(agent))
+	testbed.Eventually(t, "the short instance leaves", r.Guarded(api))
 
-	stop := api.neverServed(t, agent)
+	stop := neverServed(r, api)
 	wantExit(t, p.Stop(service.signal("RestartKillSignal")), 0)
-	probes := api.short.Counts().Probes
+	probes := api.Short.Counts().Probes
 	p = start(t, nil, service.command("ExecStart")...)
 	testbed.Eventually(t, "the new daemon has decided for itself", func() error {
-		if n := api.short.Counts().Probes - probes; n < 2 {
+		if n := api.Short.Counts().Probes - probes; n < 2 {
 			return fmt.Errorf("%d probes", n)
 		}
 		return nil
@@ -168,7 +169,7 @@ func TestARestartKeepsTheVerdictsAndAStopHandsBack(t *testing.T) {
 	stop()
 
 	wantExit(t, p.Stop(service.signal("KillSignal")), 0)
-	testbed.Eventually(t, "routing is handed back", api.unguarded(agent))
+	testbed.Eventually(t, "routing is handed back", r.Unguarded(api))
 }
 
 func TestTheFailureUnitCleansUpUnlessToldToWithhold(t *testing.T) {
@@ -176,23 +177,23 @@ func TestTheFailureUnitCleansUpUnlessToldToWithhold(t *testing.T) {
 	for _, onLoss := range []string{"advertise", "withhold"} {
 		t.Run(onLoss, func(t *testing.T) {
 			t.Parallel()
-			api := newPool(t, "api")
-			agent := startAgent(t, api)
-			config := writeConfig(t, consulBlock(agent.Addr, fmt.Sprintf("on_daemon_loss = %q", onLoss))+serviceBlock("api"))
+			r := rig.New(t, rig.Agent)
+			api := addPair(r, "api")
+			config := writeConfig(t, rig.ConsulBlock(r.Consul.Addr, fmt.Sprintf("on_daemon_loss = %q", onLoss))+serviceBlock("api"))
 			service := readUnit(t, "capsync.service", config)
 			p := start(t, nil, service.command("ExecStart")...)
-			testbed.Eventually(t, "the short instance leaves", api.guarded(agent))
+			testbed.Eventually(t, "the short instance leaves", r.Guarded(api))
 			p.Kill()
 
 			succeed(t, nil, readUnit(t, service.value("OnFailure"), config).command("ExecStart")...)
 			if onLoss == "withhold" {
 				// The agent's own list, unlike the catalog, shows a removal at once.
-				if checks := testbed.Must(agent.Client.Agent().Checks()); checks["capsync:api-2"] == nil {
+				if checks := testbed.Must(r.Consul.Client.Agent().Checks()); checks["capsync:api-2"] == nil {
 					t.Fatalf("the short instance's check is gone: %v", checks)
 				}
-				wantRun(t, []string{"cleanup", "--config", config}, 0, "plain liveness")
+				capsyncbed.Want(t, []string{"cleanup", "--config", config}, 0, "plain liveness")
 			}
-			testbed.Eventually(t, "routing is handed back", api.unguarded(agent))
+			testbed.Eventually(t, "routing is handed back", r.Unguarded(api))
 		})
 	}
 }

@@ -2,45 +2,32 @@ package peers
 
 import (
 	"crypto/tls"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
-	"github.com/capsync/capsync/internal/testbed/etcdbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-const agentMode, catalogMode, etcdMode = "agent", "catalog", "etcd"
-
-// These tests mostly wait for sessions and leases to lapse, so more run at once than a small machine has cores.
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
 
 // fleet is a registry, and the daemons that use it.
 type fleet struct {
-	*testing.T
-	mode string
-	// The daemons that start next have these service blocks, this API token, and a certificate from ca.
-	services, token string
-	ca              *testbed.CA
-	// agents has one for each daemon in agent mode. The daemons have the shipped policy.
-	agents      []*consulbed.Agent
-	consulToken string
-	etcd        *etcdbed.Cluster
-	daemons     []*daemon
+	// Its Services, token and ca are those of the daemons that start next.
+	*rig.Rig
+	token string
+	ca    *testbed.CA
+	// nodes has one for each daemon in agent mode, and else only the fleet's own rig.
+	nodes   []*rig.Rig
+	daemons []*daemon
 }
 
 // daemon is one of a fleet. It reaches the registry through a relay of its own.
@@ -49,74 +36,60 @@ type daemon struct {
 	*client.Client
 	addr, listen, syslog, dir string
 	relay                     *testbed.Relay
+	node                      *rig.Rig
 }
 
 func inEachMode(t *testing.T, services string, test func(*fleet)) {
 	t.Parallel()
-	for _, mode := range []string{agentMode, catalogMode, etcdMode} {
-		t.Run(mode, func(t *testing.T) { test(newFleet(t, mode, services)) })
+	for _, mode := range []rig.Kind{rig.Agent, rig.Catalog, rig.Etcd} {
+		t.Run(string(mode), func(t *testing.T) { test(newFleet(t, mode, services)) })
 	}
 }
 
-func newFleet(t *testing.T, mode, services string) *fleet {
+// newFleet has ACLs in Consul, so the daemons have only the shipped policy.
+func newFleet(t *testing.T, mode rig.Kind, services string) *fleet {
 	t.Parallel()
-	f := &fleet{T: t, mode: mode, services: services, token: "the-fleet's-token", ca: testbed.NewCA(t)}
+	f := &fleet{token: "the-fleet's-token", ca: testbed.NewCA(t)}
 	switch mode {
-	case etcdMode:
-		f.etcd = etcdbed.Start(t, etcdbed.Options{})
-		return f
-	case agentMode:
-		f.agents = consulbed.StartCluster(t, 1, 1, consulbed.Options{ACL: true})
+	case rig.Etcd:
+		f.nodes = []*rig.Rig{rig.New(t, mode)}
+	case rig.Agent:
+		for _, agent := range consulbed.StartCluster(t, 1, 1, consulbed.Options{ACL: true}) {
+			f.nodes = append(f.nodes, rig.OnConsul(t, mode, agent))
+		}
 	default:
-		f.agents = []*consulbed.Agent{consulbed.Start(t, consulbed.Options{ACL: true})}
+		f.nodes = []*rig.Rig{rig.OnConsul(t, mode, consulbed.Start(t, consulbed.Options{ACL: true}))}
 	}
-	f.consulToken = testbed.Must(f.agents[0].NewToken(consulbed.Policy(t, mode))).SecretID
+	f.Rig = f.nodes[0]
+	f.Services = services
 	return f
-}
-
-func (f *fleet) must(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
 }
 
 // register adds an instance. In agent mode it is on the node of the daemon with that number.
 func (f *fleet) register(node int, service, id, addr, sharedQuota string) {
 	f.Helper()
 	s := consulbed.Service{Name: service, ID: id, Addr: addr}
-	metadata := "null"
 	if sharedQuota != "" {
-		s.Meta, metadata = map[string]string{"capsync-quota": sharedQuota}, fmt.Sprintf(`{"capsync-quota":%q}`, sharedQuota)
+		s.Meta = map[string]string{"capsync-quota": sharedQuota}
 	}
-	switch f.mode {
-	case agentMode:
-		f.must(f.agents[node].Register(s))
-		testbed.Eventually(f, id+" is in the catalog", func() error {
-			entries, _, err := f.agents[0].Client.Health().Service(service, "", true, nil)
-			for _, e := range entries {
-				if e.Service.ID == id {
-					return nil
-				}
-			}
+	if f.nodes[node%len(f.nodes)].Register(s); f.Kind != rig.Agent {
+		return
+	}
+	testbed.Eventually(f, id+" is in the catalog", func() error {
+		entries, _, err := f.Consul.Client.Health().Service(service, "", true, nil)
+		if !slices.ContainsFunc(entries, func(e *api.ServiceEntry) bool { return e.Service.ID == id }) {
 			return fmt.Errorf("it has %d others: %w", len(entries), err)
-		})
-	case catalogMode:
-		f.must(f.agents[0].RegisterExternal(s))
-	default:
-		f.etcd.Put(f, "/services/"+service+"/"+id, fmt.Sprintf(`{"Op":0,"Addr":%q,"Metadata":%s}`, addr, metadata))
-	}
+		}
+		return nil
+	})
 }
 
 // prepare gives a daemon that has yet to be launched.
 func (f *fleet) prepare() *daemon {
 	ports := testbed.Must(testbed.FreePorts(2))
 	d := &daemon{addr: testbed.Addr(ports[0]), listen: testbed.Addr(ports[0]), syslog: testbed.Addr(ports[1]), dir: f.TempDir()}
-	if f.mode == etcdMode {
-		d.relay = testbed.StartRelay(f, f.etcd.Endpoints()[0])
-	} else {
-		d.relay = testbed.StartRelay(f, f.agents[len(f.daemons)%len(f.agents)].Addr)
-	}
+	d.node = f.nodes[len(f.daemons)%len(f.nodes)]
+	d.relay = testbed.StartRelay(f, d.node.Addresses[0])
 	d.Client = testbed.Must(client.New(client.Config{Address: d.addr, Token: f.token, TLS: &tls.Config{RootCAs: f.ca.Pool}}))
 	f.daemons = append(f.daemons, d)
 	return d
@@ -132,13 +105,11 @@ func (d *daemon) tokenFile() string { return filepath.Join(d.dir, "api.token") }
 func (f *fleet) launch(d *daemon, more string) {
 	f.Helper()
 	cert, key := f.ca.Issue(f, "capsync", "127.0.0.1")
-	f.must(os.WriteFile(cert, append(testbed.Must(os.ReadFile(cert)), testbed.Must(os.ReadFile(f.ca.File))...), 0o600))
-	f.must(os.WriteFile(d.tokenFile(), []byte(f.token), 0o600))
-	registry := fmt.Sprintf("consul {\n address = %q\n mode = %q\n token = %q\n}", d.relay.Addr, f.mode, f.consulToken)
-	if f.mode == etcdMode {
-		registry = fmt.Sprintf("etcd {\n endpoints = [%q]\n catalog \"grpc\" {\n source = \"/services/\"\n advertise = \"/available/\"\n}\n}", d.relay.Addr)
-	}
-	f.must(os.WriteFile(d.config(), fmt.Appendf(nil, `listen = %q
+	f.Must(os.WriteFile(cert, append(testbed.Must(os.ReadFile(cert)), testbed.Must(os.ReadFile(f.ca.File))...), 0o600))
+	f.Must(os.WriteFile(d.tokenFile(), []byte(f.token), 0o600))
+	relayed := *d.node
+	relayed.Addresses = []string{d.relay.Addr}
+	f.Must(os.WriteFile(d.config(), fmt.Appendf(nil, `listen = %q
 data_dir = "data"
 syslog { listen = %q }
 api {
@@ -150,19 +121,8 @@ api {
 }
 %s
 %s
-%s`, d.listen, d.syslog, d.tokenFile(), cert, key, registry, f.services, more), 0o600))
-	process := testbed.Must(testbed.Start(exec.Command(testbed.Must(capsyncbed.Binary()), "run", "--config", d.config())))
-	d.Process = process
-	f.Cleanup(func() {
-		process.Kill()
-		log := process.Output()
-		if strings.Contains(log, "WARNING: DATA RACE") {
-			f.Error("the daemon has a data race")
-		}
-		if f.Failed() {
-			f.Logf("log of capsync at %s:\n%s", d.addr, log[max(0, len(log)-8<<10):])
-		}
-	})
+%s`, d.listen, d.syslog, d.tokenFile(), cert, key, relayed.Block(), f.Services, more), 0o600))
+	d.Process = testbed.Run(f, exec.Command(testbed.Must(capsyncbed.Binary()), "run", "--config", d.config()))
 	f.await(d, "its registries are ready", func(s client.Status) bool {
 		return len(s.Registries) > 0 && !slices.ContainsFunc(s.Registries, func(r client.Registry) bool { return !r.Ready })
 	})
@@ -171,13 +131,13 @@ api {
 // start runs two peers in agent mode and else three, and gives the granter and the others.
 func (f *fleet) start() (granter *daemon, others []*daemon) {
 	f.Helper()
-	for len(f.daemons) < 3 && (f.mode != agentMode || len(f.daemons) < len(f.agents)) {
+	for len(f.daemons) < 3 && (f.Kind != rig.Agent || len(f.daemons) < len(f.nodes)) {
 		d := f.prepare()
 		f.launch(d, d.peersBlock())
 	}
 	for _, d := range f.daemons {
 		f.await(d, "it knows all", func(s client.Status) bool {
-			return len(s.Peers.Members) == len(f.daemons) && (f.mode == agentMode || len(s.Registries[0].Members) == len(f.daemons))
+			return len(s.Peers.Members) == len(f.daemons) && (f.Kind == rig.Agent || len(s.Registries[0].Members) == len(f.daemons))
 		})
 	}
 	granter = f.granterOf(f.daemons...)
@@ -237,12 +197,6 @@ func (f *fleet) ownerOf(id string, ok func(client.Instance) bool, among ...*daem
 	return owner
 }
 
-func anyhow(client.Instance) bool { return true }
-
-func headroomIs(pct float64) func(client.Instance) bool {
-	return func(in client.Instance) bool { return in.HeadroomPct != nil && *in.HeadroomPct == pct }
-}
-
 func request(service, unit string, n float64, wait string) client.RouteRequest {
 	return client.RouteRequest{Service: service, Task: guard.Task{Need: guard.Amounts{unit: n}}, Reserve: "10m", Wait: wait}
 }
@@ -275,9 +229,7 @@ func (f *fleet) report(d *daemon, reports ...client.Report) {
 
 func (f *fleet) wantIgnored(d *daemon, report client.Report, reason string) {
 	f.Helper()
-	if answer, err := d.Report(f.Context(), report); err != nil || len(answer.Ignored) != 1 || answer.Ignored[0].Reason != reason {
-		f.Fatalf("the answer of %s to %+v is %+v, %v, want %s", d.addr, report, answer, err, reason)
-	}
+	f.Must(capsyncbed.Ignores(f, d.Client, report, reason))
 }
 
 func waiting(n int) func(client.Status) bool {

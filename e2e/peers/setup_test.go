@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -21,12 +22,13 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // elect makes the test itself the granter of a fleet in Consul, under some address, until resign.
 func (f *fleet) elect(address string) (term adapters.Term, resign func()) {
 	f.Helper()
-	registry := testbed.Must(consul.New(consul.Config{Address: f.agents[0].Addr, Mode: catalogMode, Token: f.consulToken}, hclog.NewNullLogger()))
+	registry := testbed.Must(consul.New(consul.Config{Address: f.Consul.Addr, Mode: "catalog", Token: f.Token.SecretID}, hclog.NewNullLogger()))
 	ctx, cancel := context.WithCancel(f.Context())
 	terms, ended := make(chan adapters.Term, 1), make(chan struct{})
 	go func() {
@@ -44,7 +46,7 @@ func (f *fleet) elect(address string) (term adapters.Term, resign func()) {
 }
 
 func TestAnAddressOutsideAllowedHostsIsNeverCalled(t *testing.T) {
-	f := newFleet(t, catalogMode, budgeted)
+	f := newFleet(t, rig.Catalog, budgeted)
 	listener := testbed.Must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	var calls atomic.Int64
@@ -64,7 +66,7 @@ func TestAnAddressOutsideAllowedHostsIsNeverCalled(t *testing.T) {
 	_, err := d.Route(f.Context(), request("job", "usd", 1, "60s"))
 	f.wantStatus(err, http.StatusServiceUnavailable, "allowed_hosts")
 	f.wantStatus(d.Release(f.Context(), "r-1"), http.StatusServiceUnavailable, "allowed_hosts")
-	f.wantIgnored(d, figures("127.0.0.1:1", 1), "delayed")
+	f.wantIgnored(d, capsyncbed.Figures("127.0.0.1:1", 1, time.Hour), "delayed")
 	if n := calls.Load(); n > 0 {
 		t.Errorf("it was called %d times", n)
 	}
@@ -82,7 +84,7 @@ func TestAPeerThatIsSetUpDifferentlySaysWhyItCannotGrant(t *testing.T) {
 		"its authority":      func(f *fleet) { f.ca = testbed.NewCA(f) },
 	} {
 		t.Run(cause, func(t *testing.T) {
-			f := newFleet(t, etcdMode, budgeted)
+			f := newFleet(t, rig.Etcd, budgeted)
 			granter := f.prepare()
 			f.launch(granter, granter.peersBlock())
 			f.granterOf(granter)
@@ -98,22 +100,22 @@ func TestAPeerThatIsSetUpDifferentlySaysWhyItCannotGrant(t *testing.T) {
 }
 
 func TestATokenThatIsRotatedOnTheGranterFirstIsNotBlamedOnCallers(t *testing.T) {
-	f := newFleet(t, etcdMode, `service "chat" {
+	f := newFleet(t, rig.Etcd, `service "chat" {
   endpoint "vendor" { url = "http://127.0.0.1:1/v1" }
 }`)
 	granter, others := f.start()
-	f.must(os.WriteFile(granter.tokenFile(), []byte("the-fleet's-next-token"), 0o600))
+	f.Must(os.WriteFile(granter.tokenFile(), []byte("the-fleet's-next-token"), 0o600))
 	_, err := others[0].Route(f.Context(), request("chat", "tokens", 1, "60s"))
 	f.wantStatus(err, http.StatusServiceUnavailable, "the same api.token")
-	f.must(os.WriteFile(granter.tokenFile(), []byte(f.token), 0o600))
+	f.Must(os.WriteFile(granter.tokenFile(), []byte(f.token), 0o600))
 	f.granterOf(f.daemons...)
 	f.grant(others[0], "chat", "tokens", 1)
 }
 
 func TestADamagedStateIsNoFreshBudget(t *testing.T) {
-	f := newFleet(t, catalogMode, budgeted)
+	f := newFleet(t, rig.Catalog, budgeted)
 	term, resign := f.elect("127.0.0.1:1")
-	f.must(term.Store(f.Context(), []byte(`{"v":1}`)))
+	f.Must(term.Store(f.Context(), []byte(`{"v":1}`)))
 	resign()
 	for range 2 {
 		d := f.prepare()
@@ -122,13 +124,13 @@ func TestADamagedStateIsNoFreshBudget(t *testing.T) {
 		_, err := d.Route(f.Context(), request("job", "usd", 1, ""))
 		f.wantStatus(err, http.StatusServiceUnavailable, "damaged")
 	}
-	testbed.Must(f.agents[0].Client.KV().Delete("capsync/fleet/grants", nil))
+	testbed.Must(f.Consul.Client.KV().Delete("capsync/fleet/grants", nil))
 	f.granterOf(f.daemons...)
 	f.grant(f.daemons[1], "job", "usd", budget)
 }
 
 func TestTurningPeersOnKeepsWhatEachDaemonSpent(t *testing.T) {
-	f := newFleet(t, etcdMode, budgeted)
+	f := newFleet(t, rig.Etcd, budgeted)
 	for _, usd := range []float64{500, 700} {
 		d := f.prepare()
 		f.launch(d, "")
@@ -157,11 +159,12 @@ func TestAnOverrideOfAnEndpointOutlastsItsGranter(t *testing.T) {
 			f.Helper()
 			// That of the daemons may only read overrides.
 			config := filepath.Join(f.TempDir(), "capsync.hcl")
-			content := string(testbed.Must(os.ReadFile(others[0].config())))
-			if f.mode != etcdMode {
-				content = strings.Replace(content, f.consulToken, testbed.Must(f.agents[0].NewToken(consulbed.Policy(f, "override"))).SecretID, 1)
+			content := testbed.ReadFile(others[0].config())
+			if f.Kind != rig.Etcd {
+				token := testbed.Must(f.Consul.NewToken(consulbed.Policy(f, "override"))).SecretID
+				content = strings.Replace(content, others[0].node.TokenFile, testbed.TempFile(f, "token", token), 1)
 			}
-			f.must(os.WriteFile(config, []byte(content), 0o600))
+			f.Must(os.WriteFile(config, []byte(content), 0o600))
 			if result := capsyncbed.Run(f, "override", "job", "vendor", action, "--config", config); result.Code != 0 || !strings.Contains(result.Stdout, "for all peers") {
 				f.Fatalf("override gives %+v", result)
 			}
@@ -187,12 +190,12 @@ func TestADaemonWithoutPeersKeepsItsShare(t *testing.T) {
 		f.launch(peer, peer.peersBlock())
 		f.granterOf(peer)
 		f.await(alone, "both are members", func(s client.Status) bool {
-			return s.Peers == nil && (f.mode == agentMode || len(s.Registries[0].Members) == 2)
+			return s.Peers == nil && (f.Kind == rig.Agent || len(s.Registries[0].Members) == 2)
 		})
 		for i, owners := 0, map[*daemon]bool{}; len(owners) < 2; i++ {
 			service := fmt.Sprint("model-", i)
 			f.addModel(i%2, service, "")
-			owners[f.ownerOf(service+"-1", headroomIs(100), f.daemons...)] = true
+			owners[f.ownerOf(service+"-1", capsyncbed.HeadroomIs(100), f.daemons...)] = true
 			f.grant(peer, service, "tokens", 50_000)
 			f.wantNoRoom(peer, service, "tokens", 50_000)
 			f.grant(alone, service, "tokens", 1)

@@ -15,7 +15,9 @@ import (
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const (
@@ -55,7 +57,7 @@ func TestRoomIsGrantedOnceThroughAnyDaemon(t *testing.T) {
 				f.wantNoRoom(other, "model-b", "tokens", 50_000)
 			}
 			next := f.daemons[(i+1)%len(f.daemons)]
-			f.must(next.Release(f.Context(), held.Reservation))
+			f.Must(next.Release(f.Context(), held.Reservation))
 			f.wantStatus(next.Release(f.Context(), held.Reservation), http.StatusNotFound, "unknown reservation")
 		}
 
@@ -68,7 +70,7 @@ func TestRoomIsGrantedOnceThroughAnyDaemon(t *testing.T) {
 
 // More callers wait than the API has places for. The higher priority goes first, and a hang-up holds nothing.
 func TestACrowdWaitsThroughAPeer(t *testing.T) {
-	f := newFleet(t, etcdMode, measured)
+	f := newFleet(t, rig.Etcd, measured)
 	f.addModel(0, "model", "")
 	granter, others := f.start()
 	const crowd = 600
@@ -90,19 +92,13 @@ func TestACrowdWaitsThroughAPeer(t *testing.T) {
 		served <- answer
 	}()
 	f.await(granter, "the urgent caller waits", waiting(crowd+1))
-	f.must(others[0].Release(f.Context(), held.Reservation))
+	f.Must(others[0].Release(f.Context(), held.Reservation))
 	if answer := <-served; len(answer.Grants) != 1 {
 		f.Errorf("the urgent caller got %s", answer.Raw)
 	}
 	hangUp()
 	callers.Wait()
 	f.await(granter, "none waits", waiting(0))
-}
-
-func figures(addr string, remaining int) client.Report {
-	return client.Report{Address: addr, Status: http.StatusOK, Headers: map[string]string{
-		"x-ratelimit-limit": "1000", "x-ratelimit-remaining": fmt.Sprint(remaining), "x-ratelimit-reset": "3600",
-	}}
 }
 
 func TestReportsReachTheGranterAndTheOwner(t *testing.T) {
@@ -116,36 +112,36 @@ func TestReportsReachTheGranterAndTheOwner(t *testing.T) {
 		f.start()
 		for i := range pools {
 			service, id, left := fmt.Sprint("api-", i), fmt.Sprint("id-", i), 1000
-			owner := f.ownerOf(id, anyhow, f.daemons...)
+			owner := f.ownerOf(id, capsyncbed.Known, f.daemons...)
 			for j, d := range f.daemons {
 				left -= 100
-				f.report(d, figures(address(i), left))
+				f.report(d, capsyncbed.Figures(address(i), left, time.Hour))
 				f.wantNoRoom(d, service, "requests", float64(left+1))
-				f.ownerOf(id, headroomIs(float64(left)/10), owner)
+				f.ownerOf(id, capsyncbed.HeadroomIs(float64(left)/10), owner)
 
 				left -= 100
-				byReservation := figures("", left)
+				byReservation := capsyncbed.Figures("", left, time.Hour)
 				byReservation.Reservation = f.grant(d, service, "requests", 100).Reservation
 				f.report(f.daemons[(j+1)%len(f.daemons)], byReservation)
 				f.wantIgnored(d, byReservation, "unknown_reservation")
-				f.ownerOf(id, headroomIs(float64(left)/10), owner)
+				f.ownerOf(id, capsyncbed.HeadroomIs(float64(left)/10), owner)
 
 				left -= 100
 				conn := testbed.Must(net.Dial("udp", d.syslog))
 				testbed.Must(fmt.Fprintf(conn, `<134>Jan  2 15:04:05 host proxy: {"address":%q,"status":200,"headers":`+
 					`{"x-ratelimit-limit":"1000","x-ratelimit-remaining":"%d","x-ratelimit-reset":"3600"}}`, address(i), left))
-				f.must(conn.Close())
-				f.ownerOf(id, headroomIs(float64(left)/10), owner)
+				f.Must(conn.Close())
+				f.ownerOf(id, capsyncbed.HeadroomIs(float64(left)/10), owner)
 			}
 			f.await(owner, "each report is counted once", func(client.Status) bool {
 				s, err := owner.Status(f.Context(), client.Query{Service: service})
 				return err == nil && len(s.Services) == 1 && s.Services[0].Requests == uint64(3*len(f.daemons))
 			})
 		}
-		f.ownerOf("model-1", anyhow, f.daemons...)
+		f.ownerOf("model-1", capsyncbed.Known, f.daemons...)
 		for _, d := range f.daemons {
-			f.wantIgnored(d, figures("127.0.0.1:99", 1), "unknown_instance")
-			f.wantIgnored(d, figures(probed.Addr(), 1), "reports_off")
+			f.wantIgnored(d, capsyncbed.Figures("127.0.0.1:99", 1, time.Hour), "unknown_instance")
+			f.wantIgnored(d, capsyncbed.Figures(probed.Addr(), 1, time.Hour), "reports_off")
 		}
 	})
 }
@@ -155,27 +151,27 @@ func TestOwnersFollowTheGrantersBudget(t *testing.T) {
 		f.register(0, "metered", "a", "127.0.0.1:1", "")
 		f.register(1, "metered", "b", "127.0.0.1:2", "")
 		f.start()
-		owner := f.ownerOf("a", anyhow, f.daemons...)
-		f.ownerOf("b", anyhow, f.daemons...)
+		owner := f.ownerOf("a", capsyncbed.Known, f.daemons...)
+		f.ownerOf("b", capsyncbed.Known, f.daemons...)
 		// The budget shows in a verdict only while reports come.
 		feed := func(through *daemon, addr string, requests float64) {
 			f.report(through, client.Report{Address: addr, Status: http.StatusOK, Used: map[string]float64{"requests": requests}})
 		}
 		feed(f.daemons[0], "127.0.0.1:1", 25)
 		feed(f.daemons[1], "127.0.0.1:2", 35)
-		f.ownerOf("a", headroomIs(40), f.daemons...)
-		f.ownerOf("b", headroomIs(40), f.daemons...)
+		f.ownerOf("a", capsyncbed.HeadroomIs(40), f.daemons...)
+		f.ownerOf("b", capsyncbed.HeadroomIs(40), f.daemons...)
 
 		owner.Stop(syscall.SIGUSR2)
 		rest := without(f.daemons, owner)
-		if f.mode == agentMode {
+		if f.Kind == rig.Agent {
 			f.launch(owner, owner.peersBlock())
 			rest = f.daemons
 		}
 		f.granterOf(rest...)
-		f.ownerOf("a", anyhow, rest...)
+		f.ownerOf("a", capsyncbed.Known, rest...)
 		feed(rest[0], "127.0.0.1:1", 10)
-		f.ownerOf("a", headroomIs(30), rest...)
+		f.ownerOf("a", capsyncbed.HeadroomIs(30), rest...)
 		f.wantNoRoom(rest[0], "metered", "requests", 31)
 		f.grant(rest[0], "metered", "requests", 30)
 	})
@@ -197,7 +193,7 @@ func TestTheGranterBorrowsTheOwnersReadings(t *testing.T) {
 			f.register(i%2, service, service, server.Addr(), "")
 			borrowed = f.ownerOf(service, func(in client.Instance) bool { return in.HeadroomPct != nil }, f.daemons...) != granter
 			for _, d := range f.daemons {
-				f.must(d.Release(f.Context(), f.grant(d, service, "requests", 1).Reservation))
+				f.Must(d.Release(f.Context(), f.grant(d, service, "requests", 1).Reservation))
 			}
 			if probes := server.Counts().Probes; probes != 1 {
 				f.Errorf("%s was probed %d times within its interval", service, probes)
@@ -207,32 +203,32 @@ func TestTheGranterBorrowsTheOwnersReadings(t *testing.T) {
 }
 
 func TestAFrozenOwnerCostsAWaiterOnlyTime(t *testing.T) {
-	f := newFleet(t, agentMode, measured)
+	f := newFleet(t, rig.Agent, measured)
 	granter, others := f.start()
 	f.addModel(slices.Index(f.daemons, others[0]), "model", "")
-	f.ownerOf("model-1", headroomIs(100), others[0])
+	f.ownerOf("model-1", capsyncbed.HeadroomIs(100), others[0])
 	others[0].Signal(syscall.SIGSTOP)
 	f.grant(granter, "model", "tokens", 50_000)
 }
 
 func TestNoWriteAtRestAndFewUnderLoad(t *testing.T) {
-	f := newFleet(t, etcdMode, measured)
+	f := newFleet(t, rig.Etcd, measured)
 	f.addModel(0, "model", "")
 	_, others := f.start()
-	f.ownerOf("model-1", headroomIs(100), f.daemons...)
+	f.ownerOf("model-1", capsyncbed.HeadroomIs(100), f.daemons...)
 	const grants = 300
-	before, began := f.etcd.Revision(f), time.Now()
+	before, began := f.Etcd.Revision(f), time.Now()
 	for range grants {
 		ask := request("model", "tokens", 100, "60s")
 		ask.Reserve = "30s"
-		f.must(others[0].Release(f.Context(), testbed.Must(others[0].Route(f.Context(), ask)).Reservation))
+		f.Must(others[0].Release(f.Context(), testbed.Must(others[0].Route(f.Context(), ask)).Reservation))
 	}
-	if writes, most := f.etcd.Revision(f)-before, 5+int64(time.Since(began)/(4*time.Second)); writes > most {
+	if writes, most := f.Etcd.Revision(f)-before, 5+int64(time.Since(began)/(4*time.Second)); writes > most {
 		t.Errorf("%d grants took %d writes, want at most %d", grants, writes, most)
 	}
-	before = f.etcd.Revision(f)
+	before = f.Etcd.Revision(f)
 	testbed.Throughout(f, 15*time.Second, "at rest", func() error {
-		if writes := f.etcd.Revision(f) - before; writes > 0 {
+		if writes := f.Etcd.Revision(f) - before; writes > 0 {
 			return fmt.Errorf("there were %d writes", writes)
 		}
 		return nil
@@ -241,7 +237,7 @@ func TestNoWriteAtRestAndFewUnderLoad(t *testing.T) {
 
 // Clients report each call, also where the service takes no reports.
 func TestAReportThatIsNotTakenStillEndsItsReservation(t *testing.T) {
-	f := newFleet(t, etcdMode, measured)
+	f := newFleet(t, rig.Etcd, measured)
 	f.addModel(0, "model", "")
 	f.start()
 	for _, d := range f.daemons {

@@ -12,7 +12,9 @@ import (
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const (
@@ -141,7 +143,7 @@ func TestTheGranterIsLostUnderLoad(t *testing.T) {
 				if answer, err := next.Route(f.Context(), small); err != nil || len(answer.Grants) != 1 || len(second) > 0 {
 					f.Fatalf("want room for 5,000 tokens, and none for a second 50,000: got %s, %v, and %d answers", answer.Raw, err, len(second))
 				}
-				f.must(next.Release(f.Context(), held.Reservation))
+				f.Must(next.Release(f.Context(), held.Reservation))
 				if answer := <-second; len(answer.Grants) != 1 {
 					f.Errorf("once the first 50,000 were given back, the second caller got %s", answer.Raw)
 				}
@@ -156,14 +158,14 @@ func TestTheGranterIsLostUnderLoad(t *testing.T) {
 func TestAnOrderlyStopHandsOverAndForfeitsNothing(t *testing.T) {
 	inEachMode(t, budgeted, func(f *fleet) {
 		old, others := f.start()
-		f.ownerOf("vendor", anyhow, old)
+		f.ownerOf("vendor", capsyncbed.Known, old)
 		f.report(others[0], client.Report{Reservation: f.grant(old, "job", "usd", 700).Reservation, Status: http.StatusOK})
 		open := f.grant(others[0], "job", "usd", 300)
 		if code := old.Stop(syscall.SIGTERM); code != 0 {
 			f.Fatalf("the granter exited with %d", code)
 		}
 		next := f.granterOf(others...)
-		if owner := f.ownerOf("vendor", anyhow, others...); owner != next {
+		if owner := f.ownerOf("vendor", capsyncbed.Known, others...); owner != next {
 			f.Errorf("%s shows the endpoint, and %s grants", owner.addr, next.addr)
 		}
 		for _, d := range others {
@@ -172,7 +174,7 @@ func TestAnOrderlyStopHandsOverAndForfeitsNothing(t *testing.T) {
 		// Only what it used beyond its grant is left to count.
 		late := client.Report{Reservation: open.Reservation, Status: http.StatusOK, Used: guard.Amounts{"usd": 400}}
 		f.report(others[0], late)
-		f.ownerOf("vendor", headroomIs(45), next)
+		f.ownerOf("vendor", capsyncbed.HeadroomIs(45), next)
 		f.report(others[0], late)
 		if left := f.drain(others[0]); left != 900 {
 			f.Errorf("%v are left of the budget, want 900", left)
@@ -181,7 +183,7 @@ func TestAnOrderlyStopHandsOverAndForfeitsNothing(t *testing.T) {
 }
 
 func TestAStopAnswersItsOwnWaitersAndPassesOnTheRest(t *testing.T) {
-	f := newFleet(t, catalogMode, measured)
+	f := newFleet(t, rig.Catalog, measured)
 	f.addModel(0, "model", "")
 	old, others := f.start()
 	held := f.grant(old, "model", "tokens", 50_000)
@@ -203,7 +205,7 @@ func TestAStopAnswersItsOwnWaitersAndPassesOnTheRest(t *testing.T) {
 	}
 	last := f.granterOf(others[1])
 	f.await(last, "its own caller still waits", waiting(1))
-	f.must(last.Release(f.Context(), held.Reservation))
+	f.Must(last.Release(f.Context(), held.Reservation))
 	if answer := <-answers[last]; len(answer.Grants) != 1 {
 		f.Errorf("the last caller got %q, want a grant", answer.Raw)
 	}
@@ -217,7 +219,7 @@ func fullBucket(address string) client.Report {
 
 // With no probe, the successor has no figure at all, and would make a trial grant of any size.
 func TestATrialLeavesRoomForTheLastGranterAndItsReports(t *testing.T) {
-	f := newFleet(t, etcdMode, `service "chat" {
+	f := newFleet(t, rig.Etcd, `service "chat" {
   min_headroom_pct = 0
   endpoint "vendor" { url = "http://127.0.0.1:1/v1" }
 }`)
@@ -232,7 +234,7 @@ func TestATrialLeavesRoomForTheLastGranterAndItsReports(t *testing.T) {
 	f.wantNoRoom(others[0], "chat", "tokens", 50_000)
 	f.report(others[0], full)
 	f.wantNoRoom(others[1], "chat", "tokens", 50_000)
-	f.must(others[1].Release(f.Context(), held.Reservation))
+	f.Must(others[1].Release(f.Context(), held.Reservation))
 	f.report(others[0], full)
 	f.grant(others[0], "chat", "tokens", 50_000)
 }
@@ -241,7 +243,7 @@ func TestATrialLeavesRoomForTheLastGranterAndItsReports(t *testing.T) {
 func (f *fleet) notOwnedBy(granter *daemon) (service string) {
 	for i := 0; ; i++ {
 		service = fmt.Sprint("model-", i)
-		if f.addModel(i%2, service, ""); f.ownerOf(service+"-1", headroomIs(100), f.daemons...) != granter {
+		if f.addModel(i%2, service, ""); f.ownerOf(service+"-1", capsyncbed.HeadroomIs(100), f.daemons...) != granter {
 			return service
 		}
 	}
@@ -257,12 +259,12 @@ func (f *fleet) waitForGrant(d *daemon, service string) (granted func()) {
 		}
 		failure <- err
 	}()
-	return func() { f.Helper(); f.must(<-failure) }
+	return func() { f.Helper(); f.Must(<-failure) }
 }
 
 // The granter must read such a service from the registry, and can't.
 func TestCallersOfAnothersServiceOutlastAGranterThatIsCutOff(t *testing.T) {
-	f := newFleet(t, etcdMode, measured)
+	f := newFleet(t, rig.Etcd, measured)
 	old, _ := f.start()
 	service := f.notOwnedBy(old)
 	old.relay.SetCut(true)
@@ -273,7 +275,7 @@ func TestCallersOfAnothersServiceOutlastAGranterThatIsCutOff(t *testing.T) {
 
 // With no probe, a granter that forgot its figures would make a trial grant of what is taken.
 func TestCallersKeepWaitingWhenTheirServiceChangesOwner(t *testing.T) {
-	f := newFleet(t, etcdMode, `service "chat*" {
+	f := newFleet(t, rig.Etcd, `service "chat*" {
   min_headroom_pct = 0
   probe "none" {}
 }`)
@@ -284,7 +286,7 @@ func TestCallersKeepWaitingWhenTheirServiceChangesOwner(t *testing.T) {
 	for i := range 16 {
 		service, address := fmt.Sprint("chat-", i), testbed.Addr(1+i)
 		f.register(0, service, service+"-1", address, "")
-		f.ownerOf(service+"-1", anyhow, granter)
+		f.ownerOf(service+"-1", capsyncbed.Known, granter)
 		f.report(granter, fullBucket(address))
 		held = append(held, f.grant(granter, service, "tokens", 50_000).Reservation)
 		waits = append(waits, f.waitForGrant(granter, service))
@@ -294,7 +296,7 @@ func TestCallersKeepWaitingWhenTheirServiceChangesOwner(t *testing.T) {
 	f.await(others[0], "it owns a service", func(s client.Status) bool { return len(s.Instances) > 0 })
 	f.await(granter, "all still wait", waiting(len(waits)))
 	for i, granted := range waits {
-		f.must(others[1].Release(f.Context(), held[i]))
+		f.Must(others[1].Release(f.Context(), held[i]))
 		f.report(others[1], fullBucket(testbed.Addr(1+i)))
 		granted()
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const askCallers, askTime = 200, 3 * time.Second
@@ -63,7 +64,7 @@ func poolAskRate(b *testing.B, size int) float64 {
 		fmt.Fprintf(&endpoints, "endpoint %q { url = \"http://127.0.0.1:%d/v1\" }\n", id, 20000+i)
 		first[i] = client.Report{Service: service, ResourceID: id, Status: http.StatusOK, Headers: roomyFigures}
 	}
-	d := capsyncbed.StartReady(b, fmt.Sprintf("data_dir = %q\nservice %q {\n%s%s}\n", b.TempDir(), service, noProbe+"\n", &endpoints))
+	d := capsyncbed.StartReady(b, fmt.Sprintf("data_dir = %q\nservice %q {\n%s%s}\n", b.TempDir(), service, rig.NoProbe+"\n", &endpoints))
 	defer d.Kill()
 	c := d.Client()
 	testbed.Eventually(b, "every endpoint has figures", func() error {
@@ -99,8 +100,6 @@ func askRate(b *testing.B, c *client.Client) float64 {
 			return nil
 		})
 	}
-	if err := all.Wait(); err != nil {
-		b.Fatal(err)
-	}
+	testbed.Check(b, all.Wait())
 	return float64(done.Load()) / time.Since(start).Seconds()
 }

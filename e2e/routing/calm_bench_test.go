@@ -67,7 +67,7 @@ func hover(t *trial) load.Counts {
 	// Each level lasts longer than the hold, which therefore can't be what keeps routing still.
 	const stay = 3500 * time.Millisecond
 	for i, pct := range []float64{hoverLow, hoverHigh, hoverLow, hoverHigh, hoverLow, hoverHigh} {
-		t.servers["hovering"].SetHeadroom(pct)
+		t.Servers["hovering"].SetHeadroom(pct)
 		load.SleepUntil(t.Context(), t.start.Add(shortened(time.Duration(i+1)*stay)))
 	}
 	return load.Counts{}

@@ -8,6 +8,7 @@ import (
 	"github.com/capsync/capsync/e2e/routing/report"
 	"github.com/capsync/capsync/internal/testbed/limited"
 	"github.com/capsync/capsync/internal/testbed/load"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // checkCases set capsync, with no weights, beside all that Consul can do by itself.
@@ -39,7 +40,7 @@ func checkCases() (cases []scenario) {
 	for _, kind := range bothKinds {
 		onlyWork, noFigures := threeUneven(limited.Config{Kind: kind, OnlyWork: true}), threeUneven(limited.Config{Kind: kind, NoFigures: true})
 		pool := func(name, title string, loadPct, failedPct float64, s scenario) {
-			s.settings, s.shape = noProbe+s.settings, share(loadPct, s.pool)
+			s.settings, s.shape = rig.NoProbe+s.settings, share(loadPct, s.pool)
 			s.figures = func(c comparison) []report.Figure { return c.failedPct().atMost(inOrOut, failedPct) }
 			add(name, title+"²", kind, s)
 		}

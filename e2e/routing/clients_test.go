@@ -32,7 +32,7 @@ var (
 	eachTime = route{srv(0).open, lookupMs}
 
 	firstAddress = route{func(t *trial) load.Resolver {
-		return load.FirstAddress(t.dns, dnsName, t.servers[instanceID(0)].Port)
+		return load.FirstAddress(t.dns, dnsName, t.Servers[instanceID(0)].Port)
 	}, lookupMs}
 
 	haproxy = route{func(t *trial) load.Resolver {
@@ -54,12 +54,12 @@ func srv(ttl time.Duration) route {
 
 // startTraefik follows Consul's catalog, not DNS.
 func startTraefik(t *trial) load.Resolver {
-	addr := freeAddr()
+	addr := testbed.FreeAddr()
 	proxy := testbed.Must(testbed.Start(exec.Command(testbed.Must(testbed.Tool("traefik")),
 		"--global.checkNewVersion=false", "--global.sendAnonymousUsage=false",
 		"--entryPoints.web.address="+addr,
 		"--providers.providersThrottleDuration=100ms",
-		"--providers.consulCatalog.endpoint.address="+t.agent.Addr,
+		"--providers.consulCatalog.endpoint.address="+t.Consul.Addr,
 		"--providers.consulCatalog.watch=true",
 		"--providers.consulCatalog.strictChecks=passing,warning",
 		"--providers.consulCatalog.defaultRule={{ if eq .Name \""+service+"\" }}PathPrefix(`/`){{ else }}Host(`other`){{ end }}",
@@ -90,9 +90,9 @@ func (t *trial) through(proxy string) load.Resolver {
 }
 
 // reporter reports each instance's response to capsync's API.
-func (r *rig) reporter() func(context.Context, string, time.Time, int, http.Header) error {
+func (r *arena) reporter() func(context.Context, string, time.Time, int, http.Header) error {
 	// After a stall, reports that each took a connection would pass the daemon's limit.
-	capsync, inFlight := r.daemon.Client(), make(chan struct{}, 32)
+	capsync, inFlight := r.Daemon.Client(), make(chan struct{}, 32)
 	return func(ctx context.Context, addr string, sent time.Time, status int, header http.Header) error {
 		if status != http.StatusOK && status != http.StatusTooManyRequests {
 			return nil // a proxy's own answer

@@ -11,9 +11,11 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
 	"github.com/capsync/capsync/internal/testbed/load"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const (
@@ -30,27 +32,16 @@ func hoveringPool() []member {
 	}
 }
 
-// headroomIs is a check of what capsync last read from an instance.
-func (r *rig) headroomIs(id string, pct float64) func() error {
-	return func() error {
-		in, err := r.daemon.Instance(id)
-		if err == nil && (in.HeadroomPct == nil || *in.HeadroomPct != pct) {
-			err = fmt.Errorf("%s: %s", id, in.Directive)
-		}
-		return err
-	}
-}
-
-func (r *rig) setHeadroom(t *testing.T, id string, pct float64) {
+func (r *arena) setHeadroom(t *testing.T, id string, pct float64) {
 	t.Helper()
-	r.servers[id].SetHeadroom(pct)
-	testbed.Eventually(t, fmt.Sprintf("capsync reads %v%%", pct), r.headroomIs(id, pct))
+	r.Servers[id].SetHeadroom(pct)
+	r.Daemon.Await(t, id, fmt.Sprintf("has %v%%", pct), capsyncbed.HeadroomIs(pct))
 }
 
 func TestHoveringHeadroomChangesRoutingOnce(t *testing.T) {
 	t.Parallel()
 	// Without a hold, only the recovery margin can keep routing still.
-	r := guarded(t, "hold = \"0s\"\n"+strings.Replace(freeProbe, "1s", "2s", 1), hoveringPool()...)
+	r := guarded(t, "hold = \"0s\"\n"+rig.FreeProbe("2s"), hoveringPool()...)
 	start := time.Now()
 	for range 3 {
 		r.setHeadroom(t, "hovering", hoverLow)
@@ -64,7 +55,7 @@ func TestHoveringHeadroomChangesRoutingOnce(t *testing.T) {
 
 func TestOnlyAStandbyWithRoomIsBroughtIn(t *testing.T) {
 	t.Parallel()
-	r := guarded(t, premiumStandby+freeProbe,
+	r := guarded(t, premiumStandby+rig.FreeProbe("1s"),
 		member{id: "primary"},
 		member{id: "backup-a", tier: guard.TierPremium, spent: 950},
 		member{id: "backup-b", tier: guard.TierPremium, Config: limited.Config{Limit: roomyLimit}})
@@ -76,16 +67,16 @@ func TestOnlyAStandbyWithRoomIsBroughtIn(t *testing.T) {
 	r.setHeadroom(t, "backup-b", 3)
 	testbed.Eventually(t, "the short primary is preferred to standbys near their limit", r.serves("primary"))
 
-	r.servers["backup-b"].Refill()
+	r.Servers["backup-b"].Refill()
 	r.setHeadroom(t, "primary", 100)
 	testbed.Eventually(t, "the primary is verified again", r.hasVerdict("primary", guard.CapacityVerified))
 	testbed.Eventually(t, "the standbys are idle again", r.serves("primary"))
 }
 
 // hasVerdict is a check that an instance has a verdict, and has decided what to do about it.
-func (r *rig) hasVerdict(id string, want guard.Verdict) func() error {
+func (r *arena) hasVerdict(id string, want guard.Verdict) func() error {
 	return func() error {
-		in, err := r.daemon.Instance(id)
+		in, err := r.Daemon.Instance(id)
 		if err == nil && (in.Verdict != want || in.Leaving) {
 			err = fmt.Errorf("%s on %s: %s, leaving %t", id, in.Node, in.Directive, in.Leaving)
 		}
@@ -96,35 +87,35 @@ func (r *rig) hasVerdict(id string, want guard.Verdict) func() error {
 func TestThreeAgentsRunningShortTogetherNeverEmptyDNS(t *testing.T) {
 	t.Parallel()
 	const rounds, id = 10, "same-id"
-	var rigs []*rig
+	var arenas []*arena
 	var addrs []string
 	for _, agent := range consulbed.StartCluster(t, 1, 2, consulbed.Options{}) {
-		r := &rig{setup: inOrOut, agent: agent}
-		r.populate(t, "hold = \"0s\"\n"+strings.Replace(freeProbe, "1s", "500ms", 1), member{id: id})
-		rigs, addrs = append(rigs, r), append(addrs, r.addrs()...)
+		r := &arena{Rig: rig.OnConsul(t, rig.Agent, agent), setup: inOrOut}
+		r.populate(t, "hold = \"0s\"\n"+rig.FreeProbe("500ms"), member{id: id})
+		arenas, addrs = append(arenas, r), append(addrs, r.addrs()...)
 	}
 	awaitAll := func(want guard.Verdict) {
-		for _, r := range rigs {
+		for _, r := range arenas {
 			testbed.Eventually(t, "each daemon has decided", r.hasVerdict(id, want))
 		}
 	}
 	awaitRecovery := func() {
 		awaitAll(guard.CapacityVerified)
-		testbed.Eventually(t, "all are advertised", rigs[0].published(guard.ReasonHeadroomOK))
+		testbed.Eventually(t, "all are advertised", arenas[0].published(guard.ReasonHeadroomOK))
 	}
-	testbed.Eventually(t, "all are in DNS", rigs[0].agent.Serves(service, addrs...))
+	testbed.Eventually(t, "all are in DNS", arenas[0].Consul.Serves(service, addrs...))
 	awaitRecovery()
 
 	// One that runs short alone does leave, so staying is not all that these daemons can do.
-	rigs[2].servers[id].SetHeadroom(2)
-	testbed.Eventually(t, "the short one has left", rigs[0].agent.Serves(service, addrs[:2]...))
-	rigs[2].servers[id].Refill()
+	arenas[2].Servers[id].SetHeadroom(2)
+	testbed.Eventually(t, "the short one has left", arenas[0].Consul.Serves(service, addrs[:2]...))
+	arenas[2].Servers[id].Refill()
 	awaitRecovery()
 
 	ctx, stop := context.WithCancel(t.Context())
 	var watchers sync.WaitGroup
 	var answers, empty atomic.Int64
-	for _, r := range rigs {
+	for _, r := range arenas {
 		watchers.Go(func() {
 			for load.SleepUntil(ctx, time.Now().Add(2*time.Millisecond)) {
 				if found, err := r.resolve(ctx); err == nil {
@@ -140,11 +131,11 @@ func TestThreeAgentsRunningShortTogetherNeverEmptyDNS(t *testing.T) {
 	defer stop()
 
 	for range rounds {
-		runShortTogether(rigs, id)
+		runShortTogether(arenas, id)
 		awaitAll(guard.InsufficientHeadroom)
-		testbed.Eventually(t, "all serve as the last resort", rigs[0].published(guard.ReasonLastResort))
-		for _, r := range rigs {
-			r.servers[id].Refill()
+		testbed.Eventually(t, "all serve as the last resort", arenas[0].published(guard.ReasonLastResort))
+		for _, r := range arenas {
+			r.Servers[id].Refill()
 		}
 		awaitRecovery()
 	}
@@ -154,9 +145,9 @@ func TestThreeAgentsRunningShortTogetherNeverEmptyDNS(t *testing.T) {
 }
 
 // published is a check that every record in the catalog has this reason, and that none is leaving.
-func (r *rig) published(want guard.Reason) func() error {
+func (r *arena) published(want guard.Reason) func() error {
 	return func() error {
-		checks, err := r.agent.Checks(service)
+		checks, err := r.Consul.Checks(service)
 		for key, check := range checks {
 			_, line, _ := strings.Cut(check.Output, "\n")
 			if record, err := guard.ParseRecord([]byte(line)); err != nil || record.Reason != want || record.Leaving {
@@ -167,17 +158,17 @@ func (r *rig) published(want guard.Reason) func() error {
 	}
 }
 
-// runShortTogether drains an instance of each rig, and holds the probes' answers
+// runShortTogether drains an instance of each arena, and holds the probes' answers
 // back so that the daemons learn of it at the same moment.
-func runShortTogether(rigs []*rig, id string) {
+func runShortTogether(arenas []*arena, id string) {
 	together, release := context.WithTimeout(context.Background(), time.Second)
 	defer release()
 	var waiting atomic.Int64
-	for _, r := range rigs {
-		server := r.servers[id]
+	for _, r := range arenas {
+		server := r.Servers[id]
 		server.SetHeadroom(2)
 		server.OnProbe(func(int) {
-			if waiting.Add(1) == int64(len(rigs)) {
+			if waiting.Add(1) == int64(len(arenas)) {
 				release()
 			}
 			<-together.Done()

@@ -104,7 +104,7 @@ func (m measure) minor() measure {
 
 // catalogIndex is the Raft index of the last write to Consul's catalog.
 func (t *trial) catalogIndex() int {
-	index, err := t.agent.CatalogIndex()
+	index, err := t.Consul.CatalogIndex()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -120,7 +120,7 @@ func (t *trial) watchChanges() (stop func() int) {
 		changes, last := 0, map[string]string{}
 		defer func() { seen <- changes }()
 		for query := new(api.QueryOptions).WithContext(ctx); ; {
-			entries, meta, err := t.agent.Client.Health().Service(service, "", false, query)
+			entries, meta, err := t.Consul.Client.Health().Service(service, "", false, query)
 			if err != nil {
 				if ctx.Err() == nil {
 					t.Error(err)
@@ -146,10 +146,10 @@ func (t *trial) watchChanges() (stop func() int) {
 var changesMetric = regexp.MustCompile(`(?m)^capsync_routing_changes_total\{.*\} (\d+)$`)
 
 func (t *trial) ownChanges() (n int) {
-	if t.daemon == nil {
+	if t.Daemon == nil {
 		return 0
 	}
-	metrics, err := t.daemon.Get("/metrics")
+	metrics, err := t.Daemon.Get("/metrics")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const latencySamples = 15
@@ -40,16 +41,16 @@ func BenchmarkReaction(b *testing.B) {
 }
 
 func timeReports(b *testing.B) []float64 {
-	r, _ := prepare(b, inOrOut, noProbe, latencyPool())
+	r, _ := prepare(b, inOrOut, rig.NoProbe, latencyPool())
 	conn := testbed.Must(net.Dial("udp", r.syslog))
 	defer conn.Close()
 	send := func(server *limited.Server, pct int) {
 		const line = `<134>Jan  1 00:00:00 bench: {"address":%q,"status":200,"headers":{"X-RateLimit-Limit":%d,"X-RateLimit-Remaining":%d,"X-RateLimit-Reset":3600}}`
 		testbed.Must(fmt.Fprintf(conn, line, server.Addr(), roomyLimit, roomyLimit/100*pct))
 	}
-	for id, server := range r.servers {
+	for id, server := range r.Servers {
 		send(server, 100)
-		testbed.Eventually(b, "the report is read", r.headroomIs(id, 100))
+		r.Daemon.Await(b, id, "is read", capsyncbed.HeadroomIs(100))
 	}
 	return r.timeEach(b, func(server *limited.Server) time.Time {
 		time.Sleep(200 * time.Millisecond) // as between probes, the last change has been written
@@ -82,9 +83,9 @@ func timeProbes(b *testing.B, under setup, pct float64) []float64 {
 }
 
 // timeEach drains instances, and gives the sorted milliseconds from the time that drain gives until DNS lacks each.
-func (r *rig) timeEach(b *testing.B, drain func(*limited.Server) time.Time) (ms []float64) {
+func (r *arena) timeEach(b *testing.B, drain func(*limited.Server) time.Time) (ms []float64) {
 	for _, m := range latencyPool()[:latencySamples] {
-		server := r.servers[m.id]
+		server := r.Servers[m.id]
 		at := drain(server)
 		for slices.Contains(testbed.Must(r.resolve(b.Context())), server.Addr()) {
 			if time.Since(at) > testbed.Patience {

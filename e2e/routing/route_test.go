@@ -15,10 +15,11 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // patientProbe gives readings that stay fresh however slow the machine is.
-var patientProbe = strings.Replace(freeProbe, "1s", "30s", 1)
+var patientProbe = rig.FreeProbe("30s")
 
 // tieredPool has room for a task of 900 only on premium-b.
 func tieredPool() []member {
@@ -79,9 +80,7 @@ func TestExampleClientStopsWhenNothingIsLive(t *testing.T) {
 	t.Parallel()
 	bin := buildRouteClient(t)
 	r := guarded(t, patientProbe, member{id: "a"})
-	if err := r.agent.SetLive("a", false); err != nil {
-		t.Fatal(err)
-	}
+	testbed.Check(t, r.Consul.SetLive("a", false))
 	testbed.Eventually(t, "capsync sees the failed check", r.hasVerdict("a", guard.InsufficientHeadroom))
 	if out, err := r.runRouteClient(t, bin, 10); err == nil || !strings.Contains(out, "10 requests left: no instance") || r.reached("a") > 0 {
 		t.Errorf("the client sent %d and ended with %v:\n%s", r.reached("a"), err, out)
@@ -165,7 +164,7 @@ func TestRouteCommandExitsThreeWhenATaskDoesNotFit(t *testing.T) {
 		{"requests=5000", 3, nil},
 		{"requests=100", 0, map[string]float64{"a": 100}},
 	} {
-		got := capsyncbed.Run(t, "route", service, "--need", tc.need, "--json", "--address", r.daemon.Addr)
+		got := capsyncbed.Run(t, "route", service, "--need", tc.need, "--json", "--address", r.Daemon.Addr)
 		var answer client.RouteAnswer
 		if err := json.Unmarshal([]byte(got.Stdout), &answer); err != nil || got.Code != tc.code {
 			t.Errorf("%s: got %+v, want exit %d and JSON", tc.need, got, tc.code)

@@ -16,6 +16,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
 	"github.com/capsync/capsync/internal/testbed/load"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 var (
@@ -60,7 +61,7 @@ type scenario struct {
 
 // trial is one case under one set-up, and what happened while its clients ran.
 type trial struct {
-	*rig
+	*arena
 	*scope
 	resolver load.Resolver
 	// proxyReports is true where the clients' proxy sends the reports, so that they need not.
@@ -150,7 +151,7 @@ func (s scenario) route(under setup) route {
 // cost is about how many milliseconds of processor a set-up of the case takes in a second.
 func (s scenario) cost(under setup) int {
 	ms := requestMs + s.route(under).ms
-	if under == reported || under.capsync && strings.Contains(s.settings, noProbe) {
+	if under == reported || under.capsync && strings.Contains(s.settings, rig.NoProbe) {
 		ms += reportMs
 	}
 	perS := s.perS
@@ -168,10 +169,10 @@ func (s scenario) try(b *testing.B, under setup) *trial {
 	t := &trial{scope: &scope{TB: b, label: s.Section + "/" + s.name + ", " + under.name}}
 	defer t.close()
 	if under == reported {
-		s.settings = noProbe
+		s.settings = rig.NoProbe
 	}
 	var origin time.Time
-	t.rig, origin = prepare(t.scope, under, s.settings, s.pool)
+	t.arena, origin = prepare(t.scope, under, s.settings, s.pool)
 	t.resolver = s.route(under).open(t)
 	// A proxy that has just started needs a moment to resolve every instance.
 	for t.start = origin.Add(s.settle); time.Until(t.start) < time.Second/2; {
@@ -195,19 +196,19 @@ func (s scenario) try(b *testing.B, under setup) *trial {
 	return t
 }
 
-// prepare starts a rig and waits until it is ready. It gives the origin of the pool's windows.
-func prepare(t testing.TB, under setup, settings string, pool []member) (r *rig, origin time.Time) {
+// prepare starts an arena and waits until it is ready. It gives the origin of the pool's windows.
+func prepare(t testing.TB, under setup, settings string, pool []member) (r *arena, origin time.Time) {
 	func() {
 		starting.Lock()
 		defer starting.Unlock()
-		r = newRig(t, under)
+		r = newArena(t, under)
 		r.checkEvery = 2 * time.Second
 		if strings.Contains(settings, spendingProbe) {
 			r.checkEvery = time.Second
 		}
 		origin = time.Now().Add(startUp + time.Second).Truncate(time.Second)
 		pool = slices.Clone(pool)
-		port := freePort()
+		port := testbed.Must(testbed.FreePorts(1))[0]
 		for i := range pool {
 			if pool[i].Window != 0 {
 				pool[i].Origin = origin.Add(pool[i].phase)
@@ -227,7 +228,7 @@ func (s scenario) stream(t *trial) {
 	var job sync.WaitGroup
 	defer job.Wait()
 	if s.batchPerS > 0 {
-		batch := load.Client{Shape: load.Steady(s.batchPerS), Duration: lasts, Seed: seed + 1, Resolve: load.Fixed(t.servers[s.pool[0].id].Addr())}
+		batch := load.Client{Shape: load.Steady(s.batchPerS), Duration: lasts, Seed: seed + 1, Resolve: load.Fixed(t.Servers[s.pool[0].id].Addr())}
 		job.Go(func() { t.batch = batch.Run(t.Context(), t.start) })
 	}
 	client := load.Client{Shape: s.shape, Duration: lasts, Seed: seed, Resolve: t.resolver}
@@ -235,7 +236,7 @@ func (s scenario) stream(t *trial) {
 		client.Answered = t.reporter()
 	}
 	t.client = client.Run(t.Context(), t.start)
-	for id := range t.servers {
+	for id := range t.Servers {
 		if t.proxied && t.passive() && t.reached(id) == 0 {
 			t.Fatalf("the proxy never found %s, so this is no fair rival", id)
 		}

@@ -131,7 +131,7 @@ func taskCases() (cases []scenario) {
 func primaryFirst(t *trial) load.Resolver {
 	return func(ctx context.Context) ([]string, error) {
 		addrs, err := t.resolve(ctx)
-		if primary := t.servers["primary"].Addr(); !t.capsync && slices.Contains(addrs, primary) {
+		if primary := t.Servers["primary"].Addr(); !t.capsync && slices.Contains(addrs, primary) {
 			return []string{primary}, nil
 		}
 		return addrs, err

@@ -37,15 +37,15 @@ func slowest(b *testing.B, f func(context.Context) error) (stop func() (longest 
 type writeTimes struct{ publish, withhold, otherPut float64 }
 
 func timeWrites(b *testing.B, start func(testing.TB) registry, s shape) writeTimes {
-	f, r := startFleet(b, s), start(b).(etcdRegistry)
+	f, r := startFleet(b, s), start(b)
 	r.register(f.instances...)
 	stop := slowest(b, func(ctx context.Context) error {
-		_, err := r.Client.Put(ctx, "/elsewhere", "")
+		_, err := r.Etcd.Client.Put(ctx, "/elsewhere", "")
 		return err
 	})
 	var times writeTimes
 	began := time.Now()
-	d := capsyncbed.Start(b, r.config(r.addr())+serviceBlock(`interval = "3s"`))
+	d := capsyncbed.Start(b, r.Block()+serviceBlock(`interval = "3s"`))
 	awaitSlowly(b, is(r.records, s.instances))
 	times.publish = time.Since(began).Seconds()
 
@@ -59,7 +59,7 @@ func timeWrites(b *testing.B, start func(testing.TB) registry, s shape) writeTim
 	times.otherPut = longest.Seconds()
 	atMost(b, "failed puts of another client", float64(failed), 0)
 	d.Kill()
-	r.Close()
+	r.Etcd.Close()
 	return times
 }
 

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/internal/testbed"
-	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 )
 
@@ -23,15 +22,15 @@ const (
 type guarded struct {
 	*fleet
 	registry
-	tap    *tap
-	daemon *capsyncbed.Daemon
+	tap *tap
 }
 
 func guard(b *testing.B, start func(testing.TB) registry, s shape, every time.Duration) guarded {
 	g := guarded{fleet: startFleet(b, s), registry: start(b)}
 	g.register(g.instances...)
-	g.tap = startTap(b, g.addr())
-	g.daemon = capsyncbed.StartReady(b, g.config(g.tap.addr)+serviceBlock(fmt.Sprintf("interval = %q", every)))
+	g.tap = startTap(b, g.Addresses[0])
+	g.Addresses = []string{g.tap.addr}
+	g.Guard(serviceBlock(fmt.Sprintf("interval = %q", every)))
 	g.awaitProbes(b, 2)
 	awaitRecords(b, g.registry, s.instances)
 	return g
@@ -76,13 +75,13 @@ func BenchmarkFleet(b *testing.B) {
 			b.Run(name, func(b *testing.B) {
 				g := guard(b, r.start, s, interval)
 				writes, read := g.writes(), g.tap.got.Load()
-				c := measure(g.daemon.Pid(), g.fleet, interval)
+				c := measure(g.Daemon.Pid(), g.fleet, interval)
 				writes, read = g.writes()-writes, g.tap.got.Load()-read
 				c.report(b)
 				report(b, float64(writes), "writes")
 				report(b, float64(read)/1024/span.Seconds(), "KiB-read/s")
 				g.reportChanges(b)
-				report(b, memoryMiB(g.daemon.Pid(), "VmHWM"), "peak-MiB")
+				report(b, memoryMiB(g.Daemon.Pid(), "VmHWM"), "peak-MiB")
 				report(b, float64(g.tap.peak.Load()), "connections")
 
 				atMost(b, "writes at rest", float64(writes), 0)
@@ -123,7 +122,7 @@ func (g guarded) reportChanges(b *testing.B) {
 	read, began := g.tap.got.Load(), time.Now()
 	g.register(newcomer)
 	testbed.Eventually(b, "the newcomer is known", func() error {
-		status, err := g.daemon.Get("/v1/status?service=" + in.service)
+		status, err := g.Daemon.Get("/v1/status?service=" + in.service)
 		if err == nil && !strings.Contains(string(status), `"resource_id":"new"`) {
 			time.Sleep(200 * time.Millisecond)
 			return fmt.Errorf("%s has no instance new", in.service)
@@ -169,7 +168,7 @@ func BenchmarkTenthHanging(b *testing.B) {
 	for _, in := range g.instances[:1000] {
 		in.hang()
 	}
-	c := measure(g.daemon.Pid(), g.fleet, interval)
+	c := measure(g.Daemon.Pid(), g.fleet, interval)
 	c.report(b)
 	atMost(b, "% of the others' probes late", 100-c.onTimePct, 1)
 }

@@ -16,7 +16,7 @@ import (
 
 // cpuTime is the user and system time that a process has used.
 func cpuTime(pid int) time.Duration {
-	stat := string(testbed.Must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))))
+	stat := testbed.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 	const tick = 10 * time.Millisecond // USER_HZ
 	return time.Duration(testbed.Must(strconv.Atoi(fields[11]))+testbed.Must(strconv.Atoi(fields[12]))) * tick
@@ -24,7 +24,7 @@ func cpuTime(pid int) time.Duration {
 
 // memoryMiB reads VmRSS, the resident memory now, or VmHWM, the most there has been.
 func memoryMiB(pid int, field string) float64 {
-	_, rest, _ := strings.Cut(string(testbed.Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), field+":")
+	_, rest, _ := strings.Cut(testbed.ReadFile(fmt.Sprintf("/proc/%d/status", pid)), field+":")
 	return testbed.Must(strconv.ParseFloat(strings.Fields(rest)[0], 64)) / 1024
 }
 

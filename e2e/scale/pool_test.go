@@ -4,16 +4,14 @@ import (
 	"context"
 	"testing"
 	"time"
-
-	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 )
 
 // BenchmarkStandbyTier measures one pool of 5,000 at rest, with and without a tenth of it on standby.
 func BenchmarkStandbyTier(b *testing.B) {
 	const size, every = 5000, 2 * time.Second
 	atRest := func(standbys int) cost {
-		f, r := startFleet(b, shape{instances: size, names: 1}), startEtcd(b).(etcdRegistry)
-		defer r.Close()
+		f, r := startFleet(b, shape{instances: size, names: 1}), startEtcd(b)
+		defer r.Etcd.Close()
 		for _, in := range f.instances[:standbys] {
 			in.tier = "premium"
 		}
@@ -22,7 +20,7 @@ func BenchmarkStandbyTier(b *testing.B) {
 		if standbys > 0 {
 			tier = `tier "premium" { standby = true }`
 		}
-		d := capsyncbed.StartReady(b, r.config(r.addr())+"service \"*\" {\n"+tier+"\nprobe \"headers\" { interval = \""+every.String()+"\" }\n}")
+		d := r.Guard("service \"*\" {\n" + tier + "\nprobe \"headers\" { interval = \"" + every.String() + "\" }\n}")
 		defer d.Kill()
 		f.awaitProbes(b, 3)
 		awaitSlowly(b, is(r.records, size))
@@ -54,7 +52,7 @@ func BenchmarkLargeSharedQuota(b *testing.B) {
 				in.service = "other"
 			}
 			r.register(f.instances...)
-			d := capsyncbed.StartReady(b, r.config(r.addr())+serviceBlock("interval = \"250ms\"\nmax_quota_pct = 100"))
+			d := r.Guard(serviceBlock("interval = \"250ms\"\nmax_quota_pct = 100"))
 			awaitRecords(b, r, len(f.instances))
 
 			stop := slowest(b, func(context.Context) error {

@@ -12,6 +12,7 @@ import (
 )
 
 func TestHangingInstancesDoNotDelayTheOthers(t *testing.T) {
+	t.Parallel()
 	f, r := startFleet(t, shape{instances: 200, names: 4}), startConsul(t)
 	hanging, answering := f.instances[:20], &fleet{instances: f.instances[20:]}
 	for _, in := range hanging {
@@ -19,7 +20,7 @@ func TestHangingInstancesDoNotDelayTheOthers(t *testing.T) {
 	}
 	r.register(f.instances...)
 	// With this time-out, a probe that had to wait for a hanging one would wait out the test.
-	capsyncbed.StartReady(t, r.config(r.addr())+serviceBlock("interval = \"500ms\"\ntimeout = \"5m\""))
+	r.Guard(serviceBlock("interval = \"500ms\"\ntimeout = \"5m\""))
 	f.awaitProbes(t, 1)
 	answering.instances[0].drain()
 	answering.awaitProbes(t, 5)
@@ -48,13 +49,14 @@ func footprintOf(t *testing.T, d *capsyncbed.Daemon) footprint {
 }
 
 func TestChurnLeaksNothing(t *testing.T) {
+	t.Parallel()
 	for _, reg := range registries {
 		t.Run(reg.name, func(t *testing.T) {
 			t.Parallel()
 			r := reg.start(t)
 			resident := startFleet(t, shape{instances: 2, names: 1})
 			r.register(resident.instances...)
-			d := capsyncbed.StartReady(t, r.config(r.addr())+serviceBlock(`interval = "200ms"`))
+			d := r.Guard(serviceBlock(`interval = "200ms"`))
 
 			// Each round brings new service names, ids and addresses, and takes them away again.
 			round := func(n int) {
@@ -69,7 +71,7 @@ func TestChurnLeaksNothing(t *testing.T) {
 					f.awaitProbes(t, 1)
 					testbed.Eventually(t, "the drained instance is withheld", is(r.withheld, 1))
 					for _, in := range f.instances {
-						r.deregister(in)
+						r.Deregister(in.id)
 					}
 					testbed.Eventually(t, "only the residents have records", is(r.records, 2))
 					testbed.Eventually(t, "the daemon has dropped the rest", is(func() int { return len(testbed.Must(d.Status()).Instances) }, 2))

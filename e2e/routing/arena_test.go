@@ -23,6 +23,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const service = "api"
@@ -36,13 +37,6 @@ const (
 		path     = "` + limited.ProbePath + `"
 		interval = "1s"
 	}`
-	// freeProbe leaves the headroom exactly where a test put it.
-	freeProbe = `probe "headers" {
-		path          = "` + limited.QuotaPath + `"
-		interval      = "1s"
-		max_quota_pct = 100
-	}`
-	noProbe        = `probe "none" {}` + "\n"
 	premiumStandby = `tier "premium" { standby = true }` + "\n"
 )
 
@@ -85,44 +79,42 @@ var (
 	reported = setup{name: "capsync, reports", capsync: true}
 )
 
-// rig is one pool, registered with a Consul agent and routed by one set-up.
-type rig struct {
+// arena is one pool, registered with a Consul agent and routed by one set-up.
+type arena struct {
+	// Its Daemon is nil unless the set-up is capsync.
+	*rig.Rig
 	setup
 	// checkEvery is the interval of Consul's HTTP checks. Tests have none, since a stalled machine could fail one.
 	checkEvery time.Duration
-	agent      *consulbed.Agent
-	servers    map[string]*limited.Server
-	// daemon is nil unless the set-up is capsync.
-	daemon *capsyncbed.Daemon
 	// syslog is where the daemon takes reports. It is empty if the daemon probes instead.
 	syslog string
 	// dns is where clients resolve: Consul, or capsync's front.
 	dns string
 }
 
-func newRig(t testing.TB, s setup) *rig {
+func newArena(t testing.TB, s setup) *arena {
 	// Without truncation, nginx learns of three instances only.
 	opts := consulbed.Options{Config: fmt.Sprintf("dns_config { enable_truncate = true, only_passing = %t }", s.checksLimit)}
-	return &rig{setup: s, agent: consulbed.Start(t, opts)}
+	return &arena{Rig: rig.OnConsul(t, rig.Agent, consulbed.Start(t, opts)), setup: s}
 }
 
 // guarded starts a pool under capsync, and waits until every instance has a verdict.
-func guarded(t testing.TB, settings string, pool ...member) *rig {
-	r := newRig(t, inOrOut)
+func guarded(t testing.TB, settings string, pool ...member) *arena {
+	r := newArena(t, inOrOut)
 	r.populate(t, settings, pool...)
 	r.awaitReady(t)
 	return r
 }
 
 // populate starts and registers the instances, and capsync if the set-up has it.
-func (r *rig) populate(t testing.TB, settings string, pool ...member) {
+func (r *arena) populate(t testing.TB, settings string, pool ...member) {
 	t.Helper()
-	r.servers, r.dns = map[string]*limited.Server{}, r.agent.DNSAddr
+	r.dns = r.Consul.DNSAddr
 	largest := slices.MaxFunc(pool, func(a, b member) int { return cmp.Compare(a.Limit, b.Limit) }).Limit
 	for _, m := range pool {
 		server := limited.Start(t, m.Config)
 		server.Spend(m.spent)
-		r.servers[m.id] = server
+		r.Servers[m.id] = server
 		entry := consulbed.Service{Name: service, ID: m.id, Addr: server.Addr()}
 		if m.tier != "" {
 			entry.Meta = map[string]string{"capsync-tier": m.tier}
@@ -139,47 +131,41 @@ func (r *rig) populate(t testing.TB, settings string, pool ...member) {
 		if r.checksLimit {
 			registration.Checks = api.AgentServiceChecks{r.httpCheck(server.URL(limited.ProbePath))}
 		}
-		if err := r.agent.Client.Agent().ServiceRegister(registration); err != nil {
-			t.Fatal(err)
-		}
+		testbed.Check(t, r.Consul.Client.Agent().ServiceRegister(registration))
 	}
 	if !r.capsync {
 		return
 	}
-	config := fmt.Sprintf("consul { address = %q }\n", r.agent.Addr)
+	config := r.Block()
 	if r.weights {
-		r.dns, settings = freeAddr(), "weights = true\n"+settings
-		config += fmt.Sprintf("dns {\nlisten = %q\nupstream = [%q]\n}\n", r.dns, r.agent.DNSAddr)
+		r.dns, settings = testbed.FreeAddr(), "weights = true\n"+settings
+		config += rig.DNSBlock(r.dns, r.Consul.DNSAddr)
 	}
-	config += fmt.Sprintf("service %q {\n%s\n}\n", service, settings)
-	if strings.Contains(settings, noProbe) {
-		r.syslog = freeAddr()
+	config += rig.Service(service, settings)
+	if strings.Contains(settings, rig.NoProbe) {
+		r.syslog = testbed.FreeAddr()
 		config += fmt.Sprintf("data_dir = %q\nsyslog { listen = %q }\n", t.TempDir(), r.syslog)
 	}
-	r.daemon = capsyncbed.Start(t, config)
+	r.Daemon = capsyncbed.Start(t, config)
 }
 
-func freePort() int { return testbed.Must(testbed.FreePorts(1))[0] }
-
-func freeAddr() string { return testbed.Addr(freePort()) }
-
-func (r *rig) httpCheck(url string) *api.AgentServiceCheck {
+func (r *arena) httpCheck(url string) *api.AgentServiceCheck {
 	return &api.AgentServiceCheck{HTTP: url, Interval: r.checkEvery.String(), Status: api.HealthPassing}
 }
 
 // awaitReady waits until every instance is in the catalog and, under capsync, has a record: a probed one, if there is a probe.
-func (r *rig) awaitReady(t testing.TB) {
+func (r *arena) awaitReady(t testing.TB) {
 	t.Helper()
 	testbed.Eventually(t, "the pool is ready", func() error {
-		if r.daemon == nil {
-			return r.agent.Serves(service, r.addrs()...)()
+		if r.Daemon == nil {
+			return r.Consul.Serves(service, r.addrs()...)()
 		}
-		checks, err := r.agent.Checks(service)
+		checks, err := r.Consul.Checks(service)
 		if err != nil {
 			return err
 		}
-		for id := range r.servers {
-			in, err := r.daemon.Instance(id)
+		for id := range r.Servers {
+			in, err := r.Daemon.Instance(id)
 			if err != nil {
 				return err
 			}
@@ -192,28 +178,28 @@ func (r *rig) awaitReady(t testing.TB) {
 	})
 }
 
-func (r *rig) addrs() (addrs []string) {
-	for _, server := range r.servers {
+func (r *arena) addrs() (addrs []string) {
+	for _, server := range r.Servers {
 		addrs = append(addrs, server.Addr())
 	}
 	return addrs
 }
 
 // resolve is a load.Resolver that asks Consul DNS each time.
-func (r *rig) resolve(context.Context) ([]string, error) { return r.agent.LookupSRV(service) }
+func (r *arena) resolve(context.Context) ([]string, error) { return r.Consul.LookupSRV(service) }
 
 // serves is a check that DNS has exactly these instances.
-func (r *rig) serves(ids ...string) func() error {
+func (r *arena) serves(ids ...string) func() error {
 	var addrs []string
 	for _, id := range ids {
-		addrs = append(addrs, r.servers[id].Addr())
+		addrs = append(addrs, r.Servers[id].Addr())
 	}
-	return r.agent.Serves(service, addrs...)
+	return r.Consul.Serves(service, addrs...)
 }
 
 // counts sums what the instances have answered.
-func (r *rig) counts() (sum limited.Counts) {
-	for _, server := range r.servers {
+func (r *arena) counts() (sum limited.Counts) {
+	for _, server := range r.Servers {
 		c := server.Counts()
 		sum.Served += c.Served
 		sum.Refused += c.Refused
@@ -224,18 +210,18 @@ func (r *rig) counts() (sum limited.Counts) {
 }
 
 // reached is how many client requests these instances have had.
-func (r *rig) reached(ids ...string) (n int) {
+func (r *arena) reached(ids ...string) (n int) {
 	for _, id := range ids {
-		c := r.servers[id].Counts()
+		c := r.Servers[id].Counts()
 		n += c.Served + c.Refused
 	}
 	return n
 }
 
 // changesSince gives capsync's changes of routing after a moment.
-func (r *rig) changesSince(t testing.TB, moment time.Time) (changes []client.Change) {
+func (r *arena) changesSince(t testing.TB, moment time.Time) (changes []client.Change) {
 	t.Helper()
-	status, err := r.daemon.Status()
+	status, err := r.Daemon.Status()
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -248,8 +234,8 @@ func (r *rig) changesSince(t testing.TB, moment time.Time) (changes []client.Cha
 }
 
 // call sends a request to capsync's API, and gives the status and the body of the answer.
-func (r *rig) call(method, path string, body []byte) (int, []byte, error) {
-	req := testbed.Must(http.NewRequest(method, "http://"+r.daemon.Addr+path, bytes.NewReader(body)))
+func (r *arena) call(method, path string, body []byte) (int, []byte, error) {
+	req := testbed.Must(http.NewRequest(method, "http://"+r.Daemon.Addr+path, bytes.NewReader(body)))
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := (&http.Client{Timeout: testbed.Patience}).Do(req)
 	if err != nil {
@@ -261,7 +247,7 @@ func (r *rig) call(method, path string, body []byte) (int, []byte, error) {
 }
 
 // route asks where a task can go. Any goroutine may call it.
-func (r *rig) route(t testing.TB, task guard.Task) (answer client.RouteAnswer) {
+func (r *arena) route(t testing.TB, task guard.Task) (answer client.RouteAnswer) {
 	t.Helper()
 	request := client.RouteRequest{Service: service, Task: task, Reserve: client.MaxReserve.String()}
 	status, body, err := r.call(http.MethodPost, "/v1/route", testbed.Must(json.Marshal(request)))
@@ -284,9 +270,9 @@ func buildRouteClient(t testing.TB) string {
 }
 
 // runRouteClient has the example client send a batch, and gives what it printed.
-func (r *rig) runRouteClient(t testing.TB, bin string, batch int) (string, error) {
+func (r *arena) runRouteClient(t testing.TB, bin string, batch int) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), 2*testbed.Patience)
 	defer cancel()
-	out, err := exec.CommandContext(ctx, bin, "-capsync", "http://"+r.daemon.Addr, "-service", service, "-requests", fmt.Sprint(batch)).CombinedOutput()
+	out, err := exec.CommandContext(ctx, bin, "-capsync", "http://"+r.Daemon.Addr, "-service", service, "-requests", fmt.Sprint(batch)).CombinedOutput()
 	return string(out), err
 }

@@ -10,16 +10,17 @@ import (
 // it is long enough for a loaded machine.
 const Patience = 60 * time.Second
 
-const pollEvery = 20 * time.Millisecond
+// A long wait polls ever less often, so that many at once leave the CPU to what they wait for.
+const pollEvery, pollAtLeastEvery = 20 * time.Millisecond, 250 * time.Millisecond
 
 // Await polls check until it returns nil, or gives its last error after limit.
 func Await(limit time.Duration, check func() error) error {
-	for deadline := time.Now().Add(limit); ; time.Sleep(pollEvery) {
+	for began := time.Now(); ; time.Sleep(min(pollEvery+time.Since(began)/10, pollAtLeastEvery)) {
 		err := check()
 		if err == nil {
 			return nil
 		}
-		if time.Now().After(deadline) {
+		if time.Since(began) > limit {
 			return fmt.Errorf("still after %v: %w", limit, err)
 		}
 	}

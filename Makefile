@@ -8,7 +8,8 @@ PACKAGES ?= ./...
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
 PLAIN := CAPSYNC_BIN='$(CURDIR)/bin/capsync'
-RACE := CAPSYNC_BIN='$(CURDIR)/bin/capsync-race'
+# By default, a program that is built with -race sleeps for a second as it exits.
+RACE := CAPSYNC_BIN='$(CURDIR)/bin/capsync-race' GORACE=atexit_sleep_ms=0
 # The tests run programs whose changes Go's test cache doesn't see.
 TEST := go test -count 1 -p 2 -timeout 30m
 PORTABLE := ./client ./guard ./receipt

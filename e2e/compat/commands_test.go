@@ -104,7 +104,7 @@ func keysAndReceiptsOpen(t *testing.T, of string) {
 		return txtar.Format(&a)
 	})
 	t.Chdir(unpack(t, archive))
-	signedAt := strings.TrimSpace(string(testbed.Must(os.ReadFile("signed-at"))))
+	signedAt := strings.TrimSpace(testbed.ReadFile("signed-at"))
 	run(t, "receipt", "keygen", "--key", "next.json", "--jwks", "keys.json") // a rotation keeps the released keys
 	var facts []string
 	for _, alg := range algorithms {

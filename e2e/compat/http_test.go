@@ -6,7 +6,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -35,9 +34,9 @@ func TestMetricsStay(t *testing.T) {
 	s.storeOverrides(t)
 	ports := testbed.Must(testbed.FreePorts(2))
 	// Only a probe with a budget counts what it spends.
-	s.config = strings.NewReplacer("max_quota_pct = 100", "max_quota_pct = 99", "on_unknown", "weights = true\nreports = true\non_unknown").Replace(s.config)
-	s.config += fmt.Sprintf("data_dir = %q\nsyslog {\nlisten = %q\n}\ndns {\nlisten = %q\nupstream = [%q]\n}\n%s",
-		t.TempDir(), testbed.Addr(ports[0]), testbed.Addr(ports[1]), s.dnsAddr, oneCall)
+	s.Services = strings.NewReplacer("max_quota_pct = 100", "max_quota_pct = 99", "on_unknown", "weights = true\nreports = true\non_unknown").Replace(s.Services)
+	s.Services += fmt.Sprintf("data_dir = %q\nsyslog {\nlisten = %q\n}\ndns {\nlisten = %q\nupstream = [%q]\n}\n%s",
+		t.TempDir(), testbed.Addr(ports[0]), testbed.Addr(ports[1]), s.Consul.DNSAddr, oneCall)
 	d := s.guard(t)
 	const call = `{"service": "llm", "need": {"requests": 1}, "caller": "c", "priority": 100, "wait": "5m"}`
 	post(t, d, "/v1/route", call)
@@ -46,7 +45,7 @@ func TestMetricsStay(t *testing.T) {
 	testbed.Must(fmt.Fprintf(waiter, "POST /v1/route HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%s", len(call), call))
 	facts := func() []string { return metricFacts(testbed.Must(d.Get("/metrics"))) }
 	if *release != "" {
-		named := regexp.MustCompile(`capsync_\w+`).FindAllString(string(testbed.Must(os.ReadFile(*release+"/docs/api.md"))), -1)
+		named := regexp.MustCompile(`capsync_\w+`).FindAllString(testbed.ReadFile(*release+"/docs/api.md"), -1)
 		testbed.Eventually(t, "the scene has every metric", func() error {
 			return includes(regexp.MustCompile(`capsync_\w+`).FindAllString(strings.Join(facts(), " "), -1), named)
 		})

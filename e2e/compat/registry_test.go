@@ -1,7 +1,6 @@
 package compat
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -13,7 +12,7 @@ import (
 	"github.com/capsync/capsync/adapters/etcd"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
-	"github.com/capsync/capsync/internal/testbed/etcdbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // entry is one thing that capsync stored: a key, or a Consul check with its id as the key and its output as the value.
@@ -24,35 +23,29 @@ type entry struct {
 
 // registry is a real server, and the ways to fill and read it without capsync.
 type registry struct {
-	config, dnsAddr string
-	adapter         adapters.Registry
-	register        func(id, address string)
-	put             func(entry)
-	dump            func() []entry
+	*rig.Rig
+	adapter adapters.Registry
+	put     func(entry)
+	dump    func() []entry
 }
 
 var registries = map[string]func(*testing.T) registry{
-	"consul-agent":   func(t *testing.T) registry { return startConsul(t, consul.ModeAgent) },
-	"consul-catalog": func(t *testing.T) registry { return startConsul(t, consul.ModeCatalog) },
+	"consul-agent":   func(t *testing.T) registry { return startConsul(t, rig.Agent) },
+	"consul-catalog": func(t *testing.T) registry { return startConsul(t, rig.Catalog) },
 	"etcd":           startEtcd,
 }
 
-func startConsul(t *testing.T, mode consul.Mode) registry {
-	agent := consulbed.Start(t, consulbed.Options{})
-	register, name := agent.Register, "agent"
-	if mode == consul.ModeCatalog {
-		register, name = agent.RegisterExternal, "catalog"
-	}
+func startConsul(t *testing.T, kind rig.Kind) registry {
+	r := rig.New(t, kind)
+	agent := r.Consul
 	return registry{
-		config:   fmt.Sprintf("consul {\naddress = %q\nmode = %q\n}\n", agent.Addr, name),
-		dnsAddr:  agent.DNSAddr,
-		adapter:  testbed.Must(consul.New(consul.Config{Address: agent.Addr, Mode: mode}, hclog.NewNullLogger())),
-		register: func(id, address string) { must(register(consulbed.Service{Name: "api", ID: id, Addr: address})) },
+		Rig:     r,
+		adapter: testbed.Must(consul.New(consul.Config{Address: agent.Addr, Mode: consul.Mode(kind)}, hclog.NewNullLogger())),
 		put: func(e entry) {
 			switch {
 			case e.Instance == "":
 				testbed.Must(agent.Client.KV().Put(&consulapi.KVPair{Key: e.Key, Value: []byte(e.Value)}, nil))
-			case mode == consul.ModeCatalog:
+			case kind == rig.Catalog:
 				must(agent.PutCheck(consulbed.Check{Node: "external", CheckID: e.Key, Name: e.Name, ServiceID: e.Instance, Status: e.Status, Output: e.Value}))
 			default:
 				// An agent syncs a change of status at once, and one of output alone much later.
@@ -78,17 +71,16 @@ func startConsul(t *testing.T, mode consul.Mode) registry {
 }
 
 func startEtcd(t *testing.T) registry {
-	const source, advertise = "/services/", "/available/"
-	cluster := etcdbed.Start(t, etcdbed.Options{})
+	r := rig.New(t, rig.Etcd)
+	cluster := r.Etcd
 	return registry{
-		config: fmt.Sprintf("etcd {\nendpoints = %q\ncatalog \"grpc\" {\nsource = %q\nadvertise = %q\n}\n}\n", cluster.Endpoints(), source, advertise),
+		Rig: r,
 		adapter: testbed.Must(etcd.New(etcd.Config{Endpoints: cluster.Endpoints()},
-			etcd.Catalog{Format: etcd.GRPC, Source: source, Advertise: advertise}, hclog.NewNullLogger())),
-		register: func(id, address string) { cluster.Put(t, source+"api/"+id, fmt.Sprintf(`{"Op":0,"Addr":%q}`, address)) },
-		put:      func(e entry) { cluster.Put(t, e.Key, e.Value) },
+			etcd.Catalog{Format: etcd.GRPC, Source: rig.Source, Advertise: rig.Mirror}, hclog.NewNullLogger())),
+		put: func(e entry) { cluster.Put(t, e.Key, e.Value) },
 		dump: func() (all []entry) {
 			for _, kv := range cluster.List(t, "/").Kvs {
-				if key := string(kv.Key); !strings.HasPrefix(key, source) {
+				if key := string(kv.Key); !strings.HasPrefix(key, rig.Source) {
 					all = append(all, entry{Key: key, Value: string(kv.Value)})
 				}
 			}

@@ -72,7 +72,7 @@ func inDataDir(t *testing.T) store {
 		put:    func(e entry) { must(os.WriteFile(filepath.Join(dir, e.Key), []byte(e.Value), 0o600)) },
 		dump: func() (all []entry) {
 			for _, file := range testbed.Must(os.ReadDir(dir)) {
-				all = append(all, entry{Key: file.Name(), Value: string(testbed.Must(os.ReadFile(filepath.Join(dir, file.Name()))))})
+				all = append(all, entry{Key: file.Name(), Value: testbed.ReadFile(filepath.Join(dir, file.Name()))})
 			}
 			return all
 		},
@@ -83,7 +83,7 @@ func amongPeers(start func(*testing.T) registry) func(*testing.T) store {
 	return func(t *testing.T) store {
 		r := start(t)
 		t.Cleanup(func() { must(r.adapter.Close()) })
-		return store{config: r.config + inDataDir(t).config + "peers {\nadvertise = \"$LISTEN\"\n}\n", dump: r.dump, put: r.put}
+		return store{config: r.Block() + inDataDir(t).config + "peers {\nadvertise = \"$LISTEN\"\n}\n", dump: r.dump, put: r.put}
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 const (
@@ -39,14 +40,13 @@ func newScene(t *testing.T, start func(*testing.T) registry) scene {
 	s := scene{start(t), filepath.Join(t.TempDir(), "capsync.hcl")}
 	t.Cleanup(func() { must(s.adapter.Close()) })
 	for _, id := range []string{"api-1", "api-2", "api-3", oddID} {
-		server := limited.Start(t, limited.Config{NoFigures: id == "api-3"})
+		server := s.Add("api", id, limited.Config{NoFigures: id == "api-3"})
 		if id == "api-2" {
 			server.SetHeadroom(2)
 		}
-		s.register(id, server.Addr())
 	}
-	s.config += fmt.Sprintf("service \"api\" {\non_unknown = \"warn\"\nprobe \"headers\" {\npath = %q\ntimeout = \"10s\"\nmax_quota_pct = 100\n}\n}\n", limited.QuotaPath)
-	must(os.WriteFile(s.configFile, []byte(s.config), 0o600))
+	s.Services = rig.Service("api", `on_unknown = "warn"`, rig.FreeProbe("2s"))
+	must(os.WriteFile(s.configFile, []byte(s.Config()), 0o600))
 	return s
 }
 
@@ -57,7 +57,7 @@ func (s scene) storeOverrides(t *testing.T) {
 
 // guard starts a daemon, and waits until the registry holds its verdicts.
 func (s scene) guard(t *testing.T) *capsyncbed.Daemon {
-	d := capsyncbed.StartReady(t, s.config)
+	d := s.Start()
 	want := map[string]guard.Reason{
 		"api-1": guard.ReasonHeadroomOK, "api-2": guard.ReasonLowHeadroom, "api-3": guard.ReasonCapacityUnknown, oddID: guard.ReasonOverride,
 	}

@@ -41,6 +41,7 @@ func newShell(t *testing.T) *shell {
 	}
 	// Until a test starts Consul, its address is one where nothing listens.
 	s.env = []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "HOME=" + s.dir, "CAPSYNC_ADDR=" + s.listen, "CONSUL_HTTP_ADDR=" + testbed.FreeAddr()}
+	s.env = append(s.env, "GORACE="+os.Getenv("GORACE"))
 	s.swaps = []string{"127.0.0.1:9585", s.listen}
 	return s
 }

@@ -100,7 +100,7 @@ func TestNoCleanupWaitsWhereNoneIsWanted(t *testing.T) {
 
 	cmd := exec.Command(testbed.Must(capsyncbed.Binary()), "run", "--config", dry.Config)
 	cmd.Env = append(os.Environ(), "NOTIFY_SOCKET="+t.TempDir()+"/notify", "SYSTEMD_EXEC_PID=")
-	dry.Process = testbed.Must(testbed.Start(cmd))
+	dry.Process = testbed.Run(t, cmd)
 	testbed.Eventually(t, "it is ready under systemd", dry.Ready)
 	if n := len(dry.Children()); n > 0 {
 		t.Errorf("under systemd it has %d processes behind it", n)

@@ -12,6 +12,7 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func TestAUnitCountsHoweverItIsSpelled(t *testing.T) {
@@ -38,7 +39,7 @@ func TestUsedTheCommandLineAndHeadersSpellAUnitAlike(t *testing.T) {
 	t.Parallel()
 	c := start(t, llm(endpoint("a"), budget(50)))
 	c.done(c.grant(usd(1)), client.Report{Status: http.StatusOK, Used: guard.Amounts{"USD": 20}})
-	if out := capsyncbed.Run(t, "route", "llm", "--need", "Usd=5", "--reserve", "10m", "--config", c.daemon.Config); out.Code != 0 {
+	if out := capsyncbed.Run(t, "route", "llm", "--need", "Usd=5", "--reserve", "10m", "--config", c.Daemon.Config); out.Code != 0 {
 		t.Fatalf("capsync route gave %+v", out)
 	}
 	c.grant(guard.Amounts{"USD": 2, "usd": 3})
@@ -103,7 +104,7 @@ func TestALaterReportCorrectsTheCostAndNothingElse(t *testing.T) {
 	c.done(stream, costing(4))
 	c.wantLeft("usd", 96)
 	c.wantLeft("requests", 99)
-	if status := testbed.Must(c.daemon.Status()); status.Services[0].Requests != 1 || c.reason("a") == "failing" {
+	if status := testbed.Must(c.Daemon.Status()); status.Services[0].Requests != 1 || c.reason("a") == "failing" {
 		t.Errorf("the corrections passed for calls: %s, %+v", c.reason("a"), status.Services)
 	}
 }
@@ -154,7 +155,7 @@ func TestACrashLosesNoCostOfACallInFlight(t *testing.T) {
 	c := start(t, config)
 	granted := c.grant(usd(1))
 	for range 2 {
-		c.daemon.Kill()
+		c.Daemon.Kill()
 		c.launch(config)
 		c.done(granted, costing(29))
 		c.wantNoGrant(usd(62))
@@ -165,8 +166,8 @@ func TestACrashLosesNoCostOfACallInFlight(t *testing.T) {
 
 func TestAnAnswerSaysWhetherTheServiceHasABudget(t *testing.T) {
 	t.Parallel()
-	c := start(t, service("money", endpoint("a"), quota("USD", 10, "1m"))+service("daily", endpoint("a", quota("requests", 10, "24h")))+
-		service("hourly", endpoint("a"), quota("requests", 10, "1h", wholeService))+service("plain", endpoint("a")))
+	c := start(t, rig.Service("money", endpoint("a"), quota("USD", 10, "1m"))+rig.Service("daily", endpoint("a", quota("requests", 10, "24h")))+
+		rig.Service("hourly", endpoint("a"), quota("requests", 10, "1h", wholeService))+rig.Service("plain", endpoint("a")))
 	for name, want := range map[string]bool{"money": true, "daily": true, "hourly": false, "plain": false} {
 		for _, n := range []float64{1, 1000} {
 			answer := c.route(client.RouteRequest{Service: name, Task: guard.Task{Need: guard.Amounts{"requests": n}}})
@@ -181,18 +182,18 @@ func TestReadyzFailsWhileTheCountsCannotBeStored(t *testing.T) {
 	t.Parallel()
 	c := start(t, llm(endpoint("a"), budget(100)))
 	// A file in the folder's place fails a write as a full disk does, and stops root too.
-	aside := c.dataDir + "-aside"
-	c.must(errors.Join(os.Rename(c.dataDir, aside), os.WriteFile(c.dataDir, nil, 0o600)))
+	aside := c.DataDir + "-aside"
+	c.Must(errors.Join(os.Rename(c.DataDir, aside), os.WriteFile(c.DataDir, nil, 0o600)))
 	if answer, err := c.api.Route(t.Context(), request(usd(10))); err == nil {
 		t.Fatalf("got %s", answer.Raw)
 	}
 	testbed.Eventually(t, "/readyz names the cause", func() error {
-		if err := c.daemon.Ready(); err == nil || !strings.Contains(err.Error(), "data_dir") {
+		if err := c.Daemon.Ready(); err == nil || !strings.Contains(err.Error(), "data_dir") {
 			return fmt.Errorf("it gives %w", err)
 		}
 		return nil
 	})
-	c.must(errors.Join(os.Remove(c.dataDir), os.Rename(aside, c.dataDir)))
-	testbed.Eventually(t, "it is ready again, unasked", c.daemon.Ready)
+	c.Must(errors.Join(os.Remove(c.DataDir), os.Rename(aside, c.DataDir)))
+	testbed.Eventually(t, "it is ready again, unasked", c.Daemon.Ready)
 	c.wantLeft("usd", 100)
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 func inBothWays(t *testing.T, test func(t *testing.T, apply func(*caller, string))) {
@@ -97,7 +99,7 @@ func TestACountDoesNotPassToAnotherUnitOrAnAddedEndpoint(t *testing.T) {
 func TestANewServiceNameIsANewBudgetAndTheLogNamesWhatIsLeftBehind(t *testing.T) {
 	t.Parallel()
 	inBothWays(t, func(t *testing.T, apply func(*caller, string)) {
-		old := service("old", endpoint("a"), budget(100))
+		old := rig.Service("old", endpoint("a"), budget(100))
 		c := start(t, old)
 		r := request(usd(37))
 		r.Service = "old"
@@ -125,8 +127,8 @@ func TestACountWithNoUnitIsMatchedByItsNameInAnySpelling(t *testing.T) {
 	for stored, declared := range map[string]string{"usd": "usd", "USD": "usd", "Daily-Spend": "daily_spend"} {
 		t.Run(stored, func(t *testing.T) {
 			t.Parallel()
-			c := &caller{T: t, dataDir: t.TempDir()}
-			writeUnlabelledCount(t, c.dataDir, stored)
+			c := &caller{Rig: rig.New(t, rig.Endpoints)}
+			writeUnlabelledCount(t, c.DataDir, stored)
 			c.launch(llm(endpoint("a"), quota(declared, 100, "24h", wholeService, `unit = "usd"`)))
 			c.wantLeft("usd", 60)
 		})

@@ -62,8 +62,8 @@ func (c *caller) breakA(answer client.Report) {
 
 func (c *caller) reason(id string) guard.Reason {
 	c.Helper()
-	in, err := c.daemon.Instance(id)
-	c.must(err)
+	in, err := c.Daemon.Instance(id)
+	c.Must(err)
 	return in.Reason
 }
 
@@ -102,14 +102,14 @@ func TestAFailingEndpointIsShown(t *testing.T) {
 		t.Errorf("the reasons are %s and %s", a, b)
 	}
 	c.awaitLog("WARN", "failing", "service=llm", "instance=a")
-	if out := capsyncbed.Run(t, "status", "--config", c.daemon.Config); !strings.Contains(out.Stdout, "failing") {
+	if out := capsyncbed.Run(t, "status", "--config", c.Daemon.Config); !strings.Contains(out.Stdout, "failing") {
 		t.Errorf("capsync status says %+v", out)
 	}
 	for path, words := range map[string][]string{
 		"/metrics":   {"capsync_service_instances{", `reason="failing"`, `service="llm"`, "} 1"},
 		"/page/view": {"failing"},
 	} {
-		if body, err := c.daemon.Get(path); err != nil || !hasLine(string(body), words...) {
+		if body, err := c.Daemon.Get(path); err != nil || !hasLine(string(body), words...) {
 			t.Errorf("%s lacks %q: %v", path, words, err)
 		}
 	}

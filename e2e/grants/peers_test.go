@@ -9,21 +9,16 @@ import (
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
-	"github.com/capsync/capsync/internal/testbed/etcdbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-func inEtcd(address string) string {
-	return fmt.Sprintf("etcd {\nendpoints = [%q]\ncatalog \"grpc\" {\nsource = \"/services/\"\nadvertise = \"/available/\"\n}\n}\n", address)
-}
 
 // join starts a daemon that has stopped again, with peers. It keeps its address, which it must advertise.
 func (c *caller) join(config string) {
 	c.Helper()
-	d := c.daemon
-	c.must(d.WriteConfig(c.withDataDir(config + fmt.Sprintf("peers { advertise = %q }\n", d.Addr))))
-	process := testbed.Must(testbed.Start(exec.Command(testbed.Must(capsyncbed.Binary()), "run", "--config", d.Config)))
-	d.Process = process // which the end of the test kills
-	testbed.Eventually(c.T, "it is ready among its peers", d.Ready)
+	d := c.Daemon
+	c.Must(d.WriteConfig(c.Block() + config + fmt.Sprintf("peers { advertise = %q }\n", d.Addr)))
+	d.Process = testbed.Run(c, exec.Command(testbed.Must(capsyncbed.Binary()), "run", "--config", d.Config))
+	testbed.Eventually(c, "it is ready among its peers", d.Ready)
 }
 
 // startPeers gives a granter and another daemon, which have each spent so much alone.
@@ -47,7 +42,7 @@ func TestAddingAndRemovingPeersKeepsWhatWasSpentOnce(t *testing.T) {
 	for _, limiter := range []string{"sliding", "fixed"} {
 		t.Run(limiter, func(t *testing.T) {
 			t.Parallel()
-			config := inEtcd(etcdbed.Start(t, etcdbed.Options{}).Endpoints()[0]) +
+			config := rig.New(t, rig.Etcd).Block() +
 				llm(endpoint("a"), quota("usd", 100, "720h", wholeService, fmt.Sprintf("limiter = %q", limiter)))
 			granter, other := startPeers(t, config, 10)
 			other.wantLeft("usd", 80)
@@ -76,10 +71,10 @@ func TestAddingAndRemovingPeersKeepsWhatWasSpentOnce(t *testing.T) {
 
 func TestAGranterThatCrashedKeepsWhatWasSpentWithoutPeers(t *testing.T) {
 	t.Parallel()
-	config := inEtcd(etcdbed.Start(t, etcdbed.Options{}).Endpoints()[0]) + llm(endpoint("a"), budget(100))
+	config := rig.New(t, rig.Etcd).Block() + llm(endpoint("a"), budget(100))
 	granter, other := startPeers(t, config, 0)
 	other.spend(40)
-	granter.daemon.Kill()
+	granter.Daemon.Kill()
 	granter.launch(config)
 	granter.wantNoGrant(usd(51))
 	granter.grant(usd(45))
@@ -87,7 +82,7 @@ func TestAGranterThatCrashedKeepsWhatWasSpentWithoutPeers(t *testing.T) {
 
 func TestARenameKeepsWhatPeersSpent(t *testing.T) {
 	t.Parallel()
-	registry := inEtcd(etcdbed.Start(t, etcdbed.Options{}).Endpoints()[0])
+	registry := rig.New(t, rig.Etcd).Block()
 	c := start(t, registry+llm(endpoint("a"), quota("usd", 100, "24h")))
 	c.spend(10)
 	for i, edited := range []string{llm(endpoint("b"), quota("usd_per_day", 100, "24h")), llm(endpoint("c"), budget(100))} {
@@ -100,7 +95,7 @@ func TestARenameKeepsWhatPeersSpent(t *testing.T) {
 
 func TestPeersChargeACallByItsOutcomeAndOnce(t *testing.T) {
 	t.Parallel()
-	config := inEtcd(etcdbed.Start(t, etcdbed.Options{}).Endpoints()[0]) + llm(endpoint("a"), budget(100))
+	config := rig.New(t, rig.Etcd).Block() + llm(endpoint("a"), budget(100))
 	granter, other := startPeers(t, config, 0)
 	for range 4 {
 		other.done(other.grant(usd(10)), client.Report{Unsent: true, Inconclusive: true})

@@ -9,6 +9,7 @@ import (
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 var someTokens = guard.Amounts{"requests": 1, "tokens": 100}
@@ -171,7 +172,7 @@ func TestARemainderOfZeroWithNoLimitStopsGrants(t *testing.T) {
 			for range 5 {
 				c.grant(someTokens)
 			}
-			if status := testbed.Must(c.daemon.Status()); status.Services[0].Refusals > 0 {
+			if status := testbed.Must(c.Daemon.Status()); status.Services[0].Refusals > 0 {
 				t.Errorf("calls that were served count as refused: %+v", status.Services)
 			}
 		})
@@ -242,7 +243,7 @@ func TestHaltDoesNotWaitBehindABlockedWaiter(t *testing.T) {
 
 func TestOneServicesReservationsDoNotStarveAnother(t *testing.T) {
 	t.Parallel()
-	c := start(t, llm(endpoint("a"))+service("other", endpoint("o")))
+	c := start(t, llm(endpoint("a"))+rig.Service("other", endpoint("o")))
 	c.tell("a", served)
 	for range client.MaxReservations {
 		c.route(request(oneRequest))

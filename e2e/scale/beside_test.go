@@ -51,11 +51,10 @@ func BenchmarkCost(b *testing.B) {
 func costOf(b *testing.B, binary string, start func(testing.TB) registry, s shape) cost {
 	f, r := startFleet(b, s), start(b)
 	r.register(f.instances...)
-	d := &capsyncbed.Daemon{Addr: testbed.Addr(testbed.Must(testbed.FreePorts(1))[0]), Config: filepath.Join(b.TempDir(), "capsync.hcl")}
-	testbed.Check(b, d.WriteConfig(r.config(r.addr())+serviceBlock(fmt.Sprintf("interval = %q", interval))))
+	d := &capsyncbed.Daemon{Addr: testbed.FreeAddr(), Config: filepath.Join(b.TempDir(), "capsync.hcl")}
+	testbed.Check(b, d.WriteConfig(r.Block()+serviceBlock(fmt.Sprintf("interval = %q", interval))))
 	began := time.Now()
-	d.Process = testbed.Must(testbed.Start(exec.Command(binary, "run", "--config", d.Config)))
-	d.KillWith(b)
+	d.Process = testbed.Run(b, exec.Command(binary, "run", "--config", d.Config))
 	// Counting the records loads the registry, so it is done seldom.
 	testbed.Check(b, testbed.Await(15*time.Minute, func() error {
 		select {

@@ -1,7 +1,6 @@
 package grants
 
 import (
-	"flag"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -13,27 +12,15 @@ import (
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
-	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
-
-// These tests mostly wait, so more run at once than a small machine has cores.
-func TestMain(m *testing.M) {
-	if err := flag.Set("test.parallel", "16"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
 
 var oneRequest = guard.Amounts{"requests": 1}
 
 func usd(n float64) guard.Amounts { return guard.Amounts{"requests": 1, "usd": n} }
 
-func service(name string, blocks ...string) string {
-	return fmt.Sprintf("service %q {\n%s\n}\n", name, strings.Join(blocks, "\n"))
-}
-
 // llm is the service that the tests ask for.
-func llm(blocks ...string) string { return service("llm", blocks...) }
+func llm(blocks ...string) string { return rig.Service("llm", blocks...) }
 
 // endpoint is never called: it has no probe, and the tests report what a call would have got.
 func endpoint(id string, blocks ...string) string {
@@ -51,32 +38,25 @@ func budget(limit float64) string { return quota("usd", limit, "24h", wholeServi
 
 // caller asks one daemon, whose data_dir outlasts its restarts.
 type caller struct {
-	*testing.T
-	daemon  *capsyncbed.Daemon
-	api     *client.Client
-	dataDir string
+	*rig.Rig
+	api *client.Client
 }
 
 func start(t *testing.T, config string) *caller {
 	t.Helper()
-	c := &caller{T: t, dataDir: t.TempDir()}
+	c := &caller{Rig: rig.New(t, rig.Endpoints)}
 	c.launch(config)
 	return c
 }
 
-func (c *caller) withDataDir(config string) string {
-	return fmt.Sprintf("data_dir = %q\n%s", c.dataDir, config)
-}
-
 func (c *caller) launch(config string) {
 	c.Helper()
-	c.daemon = capsyncbed.StartReady(c.T, c.withDataDir(config))
-	c.api = c.daemon.Client()
+	c.api = c.Guard(config).Client()
 }
 
 func (c *caller) stop() {
 	c.Helper()
-	if code := c.daemon.Stop(syscall.SIGTERM); code != 0 {
+	if code := c.Daemon.Stop(syscall.SIGTERM); code != 0 {
 		c.Fatalf("the daemon exited with %d", code)
 	}
 }
@@ -90,22 +70,14 @@ func (c *caller) restart(config string) {
 func (c *caller) reload(config string) {
 	c.Helper()
 	const done = "reloaded"
-	before := strings.Count(c.daemon.Output(), done)
-	c.must(c.daemon.WriteConfig(c.withDataDir(config)))
-	c.daemon.Signal(syscall.SIGHUP)
-	c.await("the config is reloaded", func() bool { return strings.Count(c.daemon.Output(), done) > before })
-}
-
-func (c *caller) must(err error) {
-	c.Helper()
-	if err != nil {
-		c.Fatal(err)
-	}
+	before := strings.Count(c.Daemon.Output(), done)
+	c.Daemon.Reload(c, c.Block()+config)
+	c.await("the config is reloaded", func() bool { return strings.Count(c.Daemon.Output(), done) > before })
 }
 
 func (c *caller) await(what string, ok func() bool) {
 	c.Helper()
-	testbed.Eventually(c.T, what, func() error {
+	testbed.Eventually(c, what, func() error {
 		if !ok() {
 			return fmt.Errorf("not yet: %s", what)
 		}
@@ -115,7 +87,7 @@ func (c *caller) await(what string, ok func() bool) {
 
 func (c *caller) awaitLog(words ...string) {
 	c.Helper()
-	c.await(fmt.Sprintf("the log has a line with %q", words), func() bool { return hasLine(c.daemon.Output(), words...) })
+	c.await(fmt.Sprintf("the log has a line with %q", words), func() bool { return hasLine(c.Daemon.Output(), words...) })
 }
 
 func hasLine(text string, words ...string) bool {
@@ -144,7 +116,7 @@ func waiting(need guard.Amounts, wait string) client.RouteRequest {
 func (c *caller) route(r client.RouteRequest) client.RouteAnswer {
 	c.Helper()
 	answer, err := c.api.Route(c.Context(), r)
-	c.must(err)
+	c.Must(err)
 	return answer
 }
 
@@ -180,7 +152,7 @@ func (c *caller) wantNoGrant(need guard.Amounts) client.RouteAnswer {
 func (c *caller) awaitWaiters(n int) {
 	c.Helper()
 	c.await(fmt.Sprint(n, " callers wait"), func() bool {
-		status, err := c.daemon.Status()
+		status, err := c.Daemon.Status()
 		return err == nil && len(status.Queues) == 1 && status.Queues[0].Waiting == n
 	})
 }
@@ -189,21 +161,14 @@ func (c *caller) awaitWaiters(n int) {
 func (c *caller) done(granted client.RouteAnswer, r client.Report) {
 	c.Helper()
 	r.Reservation = granted.Reservation
-	c.report(r)
+	c.Daemon.Report(c, r)
 }
 
 // tell reports a call to an endpoint that had no grant.
 func (c *caller) tell(id string, r client.Report) {
 	c.Helper()
 	r.Service, r.ResourceID = "llm", id
-	c.report(r)
-}
-
-func (c *caller) report(r client.Report) {
-	c.Helper()
-	if answer, err := c.api.Report(c.Context(), r); err != nil || answer.Accepted != 1 {
-		c.Fatalf("the answer to %+v is %+v, %v", r, answer, err)
-	}
+	c.Daemon.Report(c, r)
 }
 
 var served = client.Report{Status: http.StatusOK}

@@ -11,17 +11,26 @@ const (
 	maxDelay   = 5 * time.Second
 )
 
-// Backoff paces the retries of one loop. The zero value is ready.
-type Backoff struct{ delay time.Duration }
+// Delay is the time to wait after so many failures in a row: nothing after none, then doubling up to limit, with jitter.
+func Delay(failures int, limit time.Duration) time.Duration {
+	if failures == 0 {
+		return 0
+	}
+	delay := min(firstDelay<<min(failures-1, 16), limit)
+	return delay/2 + rand.N(delay/2)
+}
 
-// Next is the time to wait after one more failure: doubling up to 5 s, with jitter.
+// Backoff paces the retries of one loop. The zero value is ready.
+type Backoff struct{ failures int }
+
+// Next is the time to wait after one more failure, up to 5 s.
 func (b *Backoff) Next() time.Duration {
-	b.delay = min(max(2*b.delay, firstDelay), maxDelay)
-	return b.delay/2 + rand.N(b.delay/2)
+	b.failures++
+	return Delay(b.failures, maxDelay)
 }
 
 // Reset notes a success.
-func (b *Backoff) Reset() { b.delay = 0 }
+func (b *Backoff) Reset() { b.failures = 0 }
 
 // Sleep waits for d, and reports false if ctx ended first.
 func Sleep(ctx context.Context, d time.Duration) bool {

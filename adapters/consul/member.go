@@ -15,7 +15,7 @@ const (
 	sourceWrite = "write "
 	// A write that fails once has usually raced with a deregistration, and one that
 	// doesn't show, with a re-registration. Only more in a row are a problem.
-	maxFailures, maxMisses = 2, 4
+	maxFailures, maxMisses = 2, 5
 	// stopGrace lets a write finish when the daemon stops. Cut off, it could still land, after the cleanup.
 	stopGrace = 3 * time.Second
 )
@@ -86,16 +86,11 @@ func (m *member) observe(s sighting, r role, mode adapters.Mode, clock uint64) {
 }
 
 func (m *member) miss() {
-	m.notBefore = time.Now().Add(retryDelay(m.misses, time.Minute))
+	m.notBefore = time.Now().Add(adapters.Delay(m.misses, time.Minute))
 	if m.misses++; m.misses >= maxMisses {
 		m.fault = fmt.Errorf("the catalog does not show the check of %q as it was written: "+
 			"look for sync errors in the agent's log, and leave discard_check_output off and check_output_max_size at %d or more", m.key.ID, maxOutput)
 	}
-}
-
-// retryDelay is nothing after the first setback, then doubles.
-func retryDelay(earlier int, limit time.Duration) time.Duration {
-	return min((1<<min(earlier, 16)-1)*100*time.Millisecond, limit)
 }
 
 func (m *member) differs() bool {
@@ -218,7 +213,7 @@ func (v *view) finish(c change, err error) {
 		// It may have landed in part, so it is made again unless a read shows that it need not be.
 		m.storedSum, m.unconfirmed = 0, false
 		m.failures++
-		m.notBefore = time.Now().Add(retryDelay(m.failures, 5*time.Second))
+		m.notBefore = time.Now().Add(adapters.Delay(m.failures, 5*time.Second))
 		// A time-out has taken long enough already, and the read that would report it may take as long again.
 		if errors.Is(err, context.DeadlineExceeded) {
 			v.board.fail(sourceWrite+m.pool.name, err)

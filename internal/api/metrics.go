@@ -67,6 +67,9 @@ func NewMetrics(perInstance bool) *Metrics {
 	return m
 }
 
+// Registerer is where an optional part of the daemon adds its own metrics to /metrics.
+func (m *Metrics) Registerer() prometheus.Registerer { return m.registry }
+
 // Probed counts a probe.
 func (m *Metrics) Probed(e daemon.ProbeEvent) {
 	service := label(e.Service)
@@ -118,7 +121,7 @@ func (m *Metrics) Reloaded(ok bool) {
 
 // handler adds the gauges of d, and serves everything. It can be called once.
 func (m *Metrics) handler(d Daemon, version string, log hclog.Logger) http.Handler {
-	m.registry.MustRegister(newGauges(d, m.perInstance))
+	m.registry.MustRegister(gauges{d, m.perInstance})
 	promauto.With(m.registry).NewGauge(prometheus.GaugeOpts{
 		Name: "capsync_build_info", Help: "Always 1: the labels name the build.",
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},

@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/text"
 )
@@ -98,35 +96,22 @@ func BusiestQueues(queues []client.Queue, n int) []client.Queue {
 	return gravest(queues, n, func(q client.Queue) int { return q.Waiting })
 }
 
-// queueMetrics is the series about who waits.
-type queueMetrics struct {
-	waiting, longest                    *prometheus.Desc
-	callerWaiting, callerLongest, share *prometheus.Desc
-}
-
-func newQueueMetrics(desc func(name, help string, labels ...string) *prometheus.Desc) queueMetrics {
-	return queueMetrics{
-		waiting:       desc("capsync_service_waiting_requests", "Requests that wait for room.", "service"),
-		longest:       desc("capsync_service_longest_wait_seconds", "How long the oldest waiting request has waited.", "service"),
-		callerWaiting: desc("capsync_caller_waiting_requests", "A caller's requests that wait for room.", "service", "caller"),
-		callerLongest: desc("capsync_caller_longest_wait_seconds", "How long a caller's oldest waiting request has waited.", "service", "caller"),
-		share:         desc("capsync_caller_share_ratio", "A caller's part of what was granted in about the last minute.", "service", "caller"),
-	}
-}
-
-func (m queueMetrics) collect(out gaugeSink, queues []client.Queue, now time.Time) {
+func (out scrape) queues(queues []client.Queue, now time.Time) {
+	waiting := out.gauge("capsync_service_waiting_requests", "Requests that wait for room.", "service")
+	longest := out.gauge("capsync_service_longest_wait_seconds", "How long the oldest waiting request has waited.", "service")
+	callerWaiting := out.gauge("capsync_caller_waiting_requests", "A caller's requests that wait for room.", "service", "caller")
+	callerLongest := out.gauge("capsync_caller_longest_wait_seconds", "How long a caller's oldest waiting request has waited.", "service", "caller")
+	share := out.gauge("capsync_caller_share_ratio", "A caller's part of what was granted in about the last minute.", "service", "caller")
 	for i, q := range queues {
 		if i > 0 && queues[i-1].Service == q.Service {
 			continue // two registries may have one name, and a repeated series fails the whole scrape
 		}
-		service := label(q.Service)
-		out.set(m.waiting, float64(q.Waiting), service)
-		out.set(m.longest, longestWait(sumCallers(q.Callers), now).Seconds(), service)
+		waiting.set(float64(q.Waiting), q.Service)
+		longest.set(longestWait(sumCallers(q.Callers), now).Seconds(), q.Service)
 		for _, c := range foldCallers(q.Callers, callersLabelled) {
-			caller := label(c.Caller)
-			out.set(m.callerWaiting, float64(c.Waiting), service, caller)
-			out.set(m.callerLongest, longestWait(c, now).Seconds(), service, caller)
-			out.set(m.share, c.SharePct/100, service, caller)
+			callerWaiting.set(float64(c.Waiting), q.Service, c.Caller)
+			callerLongest.set(longestWait(c, now).Seconds(), q.Service, c.Caller)
+			share.set(c.SharePct/100, q.Service, c.Caller)
 		}
 	}
 }

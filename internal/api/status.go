@@ -31,6 +31,10 @@ func (h *handlers) status(w http.ResponseWriter, r *http.Request) {
 	abortOn(writeStatus(w, status))
 }
 
+func (h *handlers) summary(w http.ResponseWriter, _ *http.Request) {
+	writeJSON(w, http.StatusOK, h.daemon.Summary())
+}
+
 // writeStatus encodes an instance at a time, each on its own line: encoding/json
 // would hold the whole answer in memory, and keep that buffer afterwards.
 func writeStatus(w io.Writer, status client.Status) error {

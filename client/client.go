@@ -68,13 +68,8 @@ func New(cfg Config) (*Client, error) {
 // URL is where the daemon's routes begin, such as "http://127.0.0.1:9585".
 func (c *Client) URL() string { return c.base }
 
-// call gives the body of a successful answer.
-func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	return c.callAndWait(ctx, method, path, body, 0)
-}
-
-// callAndWait is call, for a request that the daemon may hold for as long as wait.
-func (c *Client) callAndWait(ctx context.Context, method, path string, body []byte, wait time.Duration) ([]byte, error) {
+// call gives the body of a successful answer, which the daemon may hold back for as long as wait.
+func (c *Client) call(ctx context.Context, method, path string, body []byte, wait time.Duration) ([]byte, error) {
 	bounded, cancel := context.WithTimeout(ctx, wait+callTimeout)
 	defer cancel()
 	req, err := http.NewRequestWithContext(bounded, method, c.base+path, bytes.NewReader(body))

@@ -84,7 +84,7 @@ func (c *Client) Report(ctx context.Context, reports ...Report) (ReportAnswer, e
 			return ReportAnswer{}, fmt.Errorf("encode report %d: %w", i+1, err)
 		}
 	}
-	raw, err := c.call(ctx, http.MethodPost, "/v1/reports", body.Bytes())
+	raw, err := c.call(ctx, http.MethodPost, "/v1/reports", body.Bytes(), 0)
 	if err != nil {
 		return ReportAnswer{}, err
 	}

@@ -72,7 +72,7 @@ func (c *Client) Route(ctx context.Context, request RouteRequest) (RouteAnswer, 
 	if err != nil {
 		return RouteAnswer{}, fmt.Errorf("encode the task: %w", err)
 	}
-	raw, err := c.callAndWait(ctx, http.MethodPost, "/v1/route", body, request.WaitDuration())
+	raw, err := c.call(ctx, http.MethodPost, "/v1/route", body, request.WaitDuration())
 	if err != nil {
 		return RouteAnswer{}, err
 	}
@@ -89,6 +89,6 @@ func (c *Client) Release(ctx context.Context, reservation string) error {
 	if reservation == "" {
 		return &Failure{StatusCode: http.StatusNotFound, Message: "the reservation is empty: nothing was reserved"}
 	}
-	_, err := c.call(ctx, http.MethodDelete, "/v1/reservations/"+url.PathEscape(reservation), nil)
+	_, err := c.call(ctx, http.MethodDelete, "/v1/reservations/"+url.PathEscape(reservation), nil, 0)
 	return err
 }

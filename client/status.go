@@ -111,7 +111,7 @@ type Query struct {
 // Status gives the daemon's live view.
 func (c *Client) Status(ctx context.Context, q Query) (Status, error) {
 	params := url.Values{"service": {q.Service}, "history": {strconv.FormatBool(q.History)}}
-	raw, err := c.call(ctx, http.MethodGet, "/v1/status?"+params.Encode(), nil)
+	raw, err := c.call(ctx, http.MethodGet, "/v1/status?"+params.Encode(), nil, 0)
 	if err != nil {
 		return Status{}, err
 	}

@@ -36,7 +36,7 @@ type ServiceSummary struct {
 
 // Summary gives what the daemon has done since it started.
 func (c *Client) Summary(ctx context.Context) (Summary, error) {
-	raw, err := c.call(ctx, http.MethodGet, "/v1/summary", nil)
+	raw, err := c.call(ctx, http.MethodGet, "/v1/summary", nil, 0)
 	if err != nil {
 		return Summary{}, err
 	}

@@ -56,15 +56,15 @@ func LoadKey(path string) (*Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	key, err := ParseKey(data)
+	key, err := parseKey(data)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return key, nil
 }
 
-// ParseKey reads a private JWK or PEM key. Its errors quote none of it.
-func ParseKey(data []byte) (*Key, error) {
+// parseKey reads a private JWK or PEM key. Its errors quote none of it.
+func parseKey(data []byte) (*Key, error) {
 	var jwk jose.JSONWebKey
 	err := errors.New("no key")
 	if data = bytes.TrimSpace(data); bytes.HasPrefix(data, []byte("{")) {
@@ -127,7 +127,7 @@ func (k *Key) ID() string { return k.jwk.KeyID }
 // String names the key, so that printing one shows no secret.
 func (k *Key) String() string { return k.jwk.Algorithm + " key " + k.ID() }
 
-// PrivateJWK is the key as ParseKey reads it. It is a secret.
+// PrivateJWK is the key as LoadKey reads it. It is a secret.
 func (k *Key) PrivateJWK() ([]byte, error) { return json.MarshalIndent(k.jwk, "", "  ") }
 
 // Sign gives the claims as a compact JWS. If IssuedAt is zero it is now, and

@@ -24,9 +24,9 @@ type wireKeySet struct {
 	Keys []json.RawMessage `json:"keys"`
 }
 
-// ParseKeySet reads a JWKS. It passes over keys that receipts do not use, such
+// parseKeySet reads a JWKS. It passes over keys that receipts do not use, such
 // as RSA keys, and refuses private ones. A key with no kid goes by its thumbprint.
-func ParseKeySet(data []byte) (KeySet, error) {
+func parseKeySet(data []byte) (KeySet, error) {
 	var wire wireKeySet
 	err := json.Unmarshal(data, &wire)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -117,7 +117,7 @@ func (f *KeyFile) current() (KeySet, error) {
 	if err != nil || f.data != nil && bytes.Equal(data, f.data) {
 		return f.set, err
 	}
-	set, err := ParseKeySet(data)
+	set, err := parseKeySet(data)
 	if err != nil {
 		return f.set, fmt.Errorf("%s: %w", f.path, err)
 	}
@@ -130,7 +130,7 @@ func (f *KeyFile) current() (KeySet, error) {
 func (f *KeyFile) Verify(token string, want Expect) (Claims, error) {
 	set, unreadable := f.current()
 	claims, err := set.Verify(token, want)
-	if refused, ok := errors.AsType[*Error](err); ok && refused.Reason == ReasonUnknownKey && unreadable != nil {
+	if refused, ok := errors.AsType[*Error](err); ok && refused.Reason == reasonUnknownKey && unreadable != nil {
 		refused.Detail += ", and the file cannot be read again: " + unreadable.Error()
 	}
 	return claims, err

@@ -18,8 +18,8 @@ import (
 const (
 	// Type is the typ header of every receipt.
 	Type = "headroom-receipt+jwt"
-	// Skew is how far the signer's clock may be from the verifier's.
-	Skew = 30 * time.Second
+	// skew is how far the signer's clock may be from the verifier's.
+	skew = 30 * time.Second
 	// DefaultTTL is the life of a receipt whose signer states none.
 	DefaultTTL = time.Minute
 	// MaxBytes is the size of the largest receipt.

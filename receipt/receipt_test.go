@@ -96,32 +96,32 @@ func verifyCases() map[string]verifyCase {
 		"expired within the skew":   {claim(`1767225600,"exp":1767225660`, `1767225500,"exp":1767225570`), ""},
 		"early within the skew":     {claim("1767225600", "1767225629.5"), ""},
 		"64 quotas":                 {quotas(64), ""},
-		"signed by another key":     {signRaw(stranger, goodHeader, goodPayload), ReasonBadSignature},
-		"bringing its own key":      {signRaw(stranger, strings.Replace(goodHeader, `"kid":"k1"`, embedded, 1), goodPayload), ReasonBadSignature},
-		"changed after signing":     {strings.Replace(good, encode(goodPayload), encode(strings.Replace(goodPayload, ":5}", ":9}", 1)), 1), ReasonBadSignature},
-		"another key's algorithm":   {header("EdDSA", "ES256"), ReasonBadSignature},
-		"alg none":                  {encode(strings.Replace(goodHeader, "EdDSA", "none", 1)) + "." + encode(goodPayload) + ".", ReasonBadAlgorithm},
-		"alg HS256":                 {header("EdDSA", "HS256"), ReasonBadAlgorithm},
-		"an unknown kid":            {header("k1", "k2"), ReasonUnknownKey},
-		"no kid":                    {header(`,"kid":"k1"`, ""), ReasonUnknownKey},
-		"some other JWT":            {header(Type, "JWT"), ReasonWrongType},
-		"another instance":          {claim("api-1", "api-2"), ReasonWrongInstance},
-		"the same id, another node": {claim("api-1", "n2/api-1"), ReasonWrongInstance},
-		"an old nonce":              {claim(`"n"`, `"m"`), ReasonReplayed},
-		"no nonce":                  {claim(`"nonce":"n",`, ""), ReasonReplayed},
-		"expired":                   {claim(`1767225600,"exp":1767225660`, `1767225500,"exp":1767225569`), ReasonExpired},
-		"from the future":           {claim("1767225600", "1767225631"), ReasonNotYetValid},
-		"no exp":                    {claim(`"exp":1767225660,`, ""), ReasonBadClaims},
-		"exp in milliseconds":       {claim("1767225660", "1767225660000"), ReasonBadClaims},
-		"no remainder":              {claim(`,"remaining":5`, ""), ReasonBadClaims},
+		"signed by another key":     {signRaw(stranger, goodHeader, goodPayload), reasonBadSignature},
+		"bringing its own key":      {signRaw(stranger, strings.Replace(goodHeader, `"kid":"k1"`, embedded, 1), goodPayload), reasonBadSignature},
+		"changed after signing":     {strings.Replace(good, encode(goodPayload), encode(strings.Replace(goodPayload, ":5}", ":9}", 1)), 1), reasonBadSignature},
+		"another key's algorithm":   {header("EdDSA", "ES256"), reasonBadSignature},
+		"alg none":                  {encode(strings.Replace(goodHeader, "EdDSA", "none", 1)) + "." + encode(goodPayload) + ".", reasonBadAlgorithm},
+		"alg HS256":                 {header("EdDSA", "HS256"), reasonBadAlgorithm},
+		"an unknown kid":            {header("k1", "k2"), reasonUnknownKey},
+		"no kid":                    {header(`,"kid":"k1"`, ""), reasonUnknownKey},
+		"some other JWT":            {header(Type, "JWT"), reasonWrongType},
+		"another instance":          {claim("api-1", "api-2"), reasonWrongInstance},
+		"the same id, another node": {claim("api-1", "n2/api-1"), reasonWrongInstance},
+		"an old nonce":              {claim(`"n"`, `"m"`), reasonReplayed},
+		"no nonce":                  {claim(`"nonce":"n",`, ""), reasonReplayed},
+		"expired":                   {claim(`1767225600,"exp":1767225660`, `1767225500,"exp":1767225569`), reasonExpired},
+		"from the future":           {claim("1767225600", "1767225631"), reasonNotYetValid},
+		"no exp":                    {claim(`"exp":1767225660,`, ""), reasonBadClaims},
+		"exp in milliseconds":       {claim("1767225660", "1767225660000"), reasonBadClaims},
+		"no remainder":              {claim(`,"remaining":5`, ""), reasonBadClaims},
 		"an overdraft":              {claim(":5}", ":-5}"), ""},
-		"a limit as text":           {claim(":10", `:"10"`), ReasonBadClaims},
-		"an escape in a name":       {claim("requests", `\u001b[2J`), ReasonBadClaims},
-		"one name twice":            {claim(goodQuota, goodQuota+","+goodQuota), ReasonBadClaims},
-		"no quota":                  {quotas(0), ReasonBadClaims},
-		"65 quotas":                 {quotas(65), ReasonBadClaims},
-		"a web page":                {"<html>", ReasonMalformed},
-		"too large":                 {claim(`"n"`, `"n","pad":"`+strings.Repeat("x", MaxBytes)+`"`), ReasonMalformed},
+		"a limit as text":           {claim(":10", `:"10"`), reasonBadClaims},
+		"an escape in a name":       {claim("requests", `\u001b[2J`), reasonBadClaims},
+		"one name twice":            {claim(goodQuota, goodQuota+","+goodQuota), reasonBadClaims},
+		"no quota":                  {quotas(0), reasonBadClaims},
+		"65 quotas":                 {quotas(65), reasonBadClaims},
+		"a web page":                {"<html>", reasonMalformed},
+		"too large":                 {claim(`"n"`, `"n","pad":"`+strings.Repeat("x", MaxBytes)+`"`), reasonMalformed},
 	}
 }
 
@@ -137,9 +137,9 @@ func TestVerifyNamesEachFailure(t *testing.T) {
 func TestAnEmptyExpectationWaivesNothing(t *testing.T) {
 	keys, at := setOf(fixedKey(1)), expected().At
 	for want, expect := range map[guard.Reason]Expect{
-		ReasonWrongInstance: {At: at, AnyNonce: true},
-		ReasonReplayed:      {At: at, AnyInstance: true},
-		ReasonExpired:       {At: at.Add(time.Hour), AnyInstance: true, AnyNonce: true},
+		reasonWrongInstance: {At: at, AnyNonce: true},
+		reasonReplayed:      {At: at, AnyInstance: true},
+		reasonExpired:       {At: at.Add(time.Hour), AnyInstance: true, AnyNonce: true},
 		"":                  {At: at, AnyInstance: true, AnyNonce: true},
 	} {
 		if got := reasonOf(keys.Verify(verifyCases()["no nonce"].token, expect)); got != want {
@@ -194,7 +194,7 @@ func TestPEMKeysGoByTheirThumbprint(t *testing.T) {
 		block("PRIVATE KEY", testbed.Must(x509.MarshalPKCS8PrivateKey(ed.jwk.Key))):                                                         ed,
 		block("EC PARAMETERS", []byte{6}) + block("EC PRIVATE KEY", testbed.Must(x509.MarshalECPrivateKey(ec.jwk.Key.(*ecdsa.PrivateKey)))): ec,
 	} {
-		if got, err := ParseKey([]byte(file)); err != nil || got.ID() != want.ID() {
+		if got, err := parseKey([]byte(file)); err != nil || got.ID() != want.ID() {
 			t.Errorf("got %v, %v, want %v", got, err, want)
 		}
 	}
@@ -235,16 +235,16 @@ func TestBadKeysAreNamed(t *testing.T) {
 		"": "not a JWKS", "{\n\"keys\": [],}": "not a JWKS: line 2 ", public: "not a JWKS", `{"keys":[1]}`: "key 1 is not a JWK", `{"keys":[` + rsa + `]}`: "none of the keys",
 		`{"keys":[` + private + `]}`: "key 1 is private", `{"keys":[{"kty":"EC","crv":"P-256","x":"AA","y":"AA"}]}`: "key 1: ",
 	} {
-		if _, err := ParseKeySet([]byte(jwks)); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, err := parseKeySet([]byte(jwks)); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", jwks, err, want)
 		}
 	}
 	for _, bad := range []string{"", public, jwksOf(key), private[:40], `{"kty":"oct","k":"AQAB"}`} {
-		if _, err := ParseKey([]byte(bad)); err == nil {
+		if _, err := parseKey([]byte(bad)); err == nil {
 			t.Errorf("%q was taken as a private key", bad)
 		}
 	}
-	mixed := testbed.Must(testbed.Must(ParseKeySet([]byte(`{"keys":[` + rsa + `,` + public + `]}`))).With(testbed.Must(GenerateKey(ES256, ""))))
+	mixed := testbed.Must(testbed.Must(parseKeySet([]byte(`{"keys":[` + rsa + `,` + public + `]}`))).With(testbed.Must(GenerateKey(ES256, ""))))
 	if _, err := mixed.With(key); err == nil || !strings.Contains(string(testbed.Must(json.Marshal(mixed))), rsa) {
 		t.Errorf("a set must refuse a taken id (%v), and keep keys that it does not use", err)
 	}
@@ -308,11 +308,11 @@ func FuzzKeys(f *testing.F) {
 	f.Add(string(testbed.Must(fixedKey(1).PrivateJWK())))
 	f.Add(string(testbed.Must(testbed.Must(GenerateKey(ES256, "")).PrivateJWK())))
 	f.Fuzz(func(t *testing.T, input string) {
-		if key, err := ParseKey([]byte(input)); err == nil && key.ID() == "" {
+		if key, err := parseKey([]byte(input)); err == nil && key.ID() == "" {
 			t.Error("a key without an id")
 		}
-		if set, err := ParseKeySet([]byte(input)); err == nil {
-			if again, err := ParseKeySet(testbed.Must(json.Marshal(set))); err != nil || len(again.keys) != len(set.keys) {
+		if set, err := parseKeySet([]byte(input)); err == nil {
+			if again, err := parseKeySet(testbed.Must(json.Marshal(set))); err != nil || len(again.keys) != len(set.keys) {
 				t.Errorf("the set does not survive being written: %v", err)
 			}
 		}

@@ -13,16 +13,16 @@ import (
 
 // Why a receipt is refused.
 const (
-	ReasonMalformed     guard.Reason = "receipt_malformed"
-	ReasonBadAlgorithm  guard.Reason = "receipt_bad_algorithm"
-	ReasonWrongType     guard.Reason = "receipt_wrong_type"
-	ReasonUnknownKey    guard.Reason = "receipt_unknown_key"
-	ReasonBadSignature  guard.Reason = "receipt_bad_signature"
-	ReasonBadClaims     guard.Reason = "receipt_bad_claims"
-	ReasonWrongInstance guard.Reason = "receipt_wrong_instance"
-	ReasonReplayed      guard.Reason = "receipt_replayed"
-	ReasonExpired       guard.Reason = "receipt_expired"
-	ReasonNotYetValid   guard.Reason = "receipt_not_yet_valid"
+	reasonMalformed     guard.Reason = "receipt_malformed"
+	reasonBadAlgorithm  guard.Reason = "receipt_bad_algorithm"
+	reasonWrongType     guard.Reason = "receipt_wrong_type"
+	reasonUnknownKey    guard.Reason = "receipt_unknown_key"
+	reasonBadSignature  guard.Reason = "receipt_bad_signature"
+	reasonBadClaims     guard.Reason = "receipt_bad_claims"
+	reasonWrongInstance guard.Reason = "receipt_wrong_instance"
+	reasonReplayed      guard.Reason = "receipt_replayed"
+	reasonExpired       guard.Reason = "receipt_expired"
+	reasonNotYetValid   guard.Reason = "receipt_not_yet_valid"
 )
 
 // Error is a refused receipt. Its Detail quotes no text of the receipt.
@@ -58,7 +58,7 @@ func (s KeySet) Verify(token string, want Expect) (Claims, error) {
 	}
 	claims, err := parseClaims(data)
 	if err != nil {
-		return Claims{}, refuse(ReasonBadClaims, "the receipt's claims are not usable: %v", err)
+		return Claims{}, refuse(reasonBadClaims, "the receipt's claims are not usable: %v", err)
 	}
 	if err := want.check(claims); err != nil {
 		return Claims{}, err
@@ -69,20 +69,20 @@ func (s KeySet) Verify(token string, want Expect) (Claims, error) {
 // open gives the payload if the signature holds.
 func (s KeySet) open(token string) ([]byte, error) {
 	if len(token) > MaxBytes {
-		return nil, refuse(ReasonMalformed, "the receipt is larger than the limit of %d MiB", MaxBytes>>20)
+		return nil, refuse(reasonMalformed, "the receipt is larger than the limit of %d MiB", MaxBytes>>20)
 	}
 	signed, err := jose.ParseSignedCompact(token, []jose.SignatureAlgorithm{jose.EdDSA, jose.ES256})
 	if _, ok := errors.AsType[*jose.ErrUnexpectedSignatureAlgorithm](err); ok {
-		return nil, refuse(ReasonBadAlgorithm, "the receipt's alg is not %s or %s", EdDSA, ES256)
+		return nil, refuse(reasonBadAlgorithm, "the receipt's alg is not %s or %s", EdDSA, ES256)
 	}
 	if err != nil {
-		return nil, refuse(ReasonMalformed, "the receipt is not a compact JWS")
+		return nil, refuse(reasonMalformed, "the receipt is not a compact JWS")
 	}
 	header := signed.Signatures[0].Protected
 	if typ, _ := header.ExtraHeaders[jose.HeaderType].(string); strings.TrimPrefix(strings.ToLower(typ), "application/") != Type {
-		return nil, refuse(ReasonWrongType, "the receipt's typ is not %s", Type)
+		return nil, refuse(reasonWrongType, "the receipt's typ is not %s", Type)
 	}
-	err = refuse(ReasonUnknownKey, "no key in the JWKS has the receipt's kid")
+	err = refuse(reasonUnknownKey, "no key in the JWKS has the receipt's kid")
 	for _, key := range s.keys {
 		if key.KeyID != header.KeyID {
 			continue
@@ -90,7 +90,7 @@ func (s KeySet) open(token string) ([]byte, error) {
 		if data, wrong := signed.Verify(key); wrong == nil {
 			return data, nil
 		}
-		err = refuse(ReasonBadSignature, "the receipt was not signed by the key that it names, or was changed since")
+		err = refuse(reasonBadSignature, "the receipt was not signed by the key that it names, or was changed since")
 	}
 	return nil, err
 }
@@ -102,13 +102,13 @@ func (want Expect) check(c Claims) error {
 	}
 	switch {
 	case !want.AnyInstance && c.Subject != want.Instance.ID && c.Subject != want.Instance.String():
-		return refuse(ReasonWrongInstance, "the receipt's sub is not %q", want.Instance.String())
+		return refuse(reasonWrongInstance, "the receipt's sub is not %q", want.Instance.String())
 	case !want.AnyNonce && (c.Nonce == "" || c.Nonce != want.Nonce):
-		return refuse(ReasonReplayed, "the receipt's nonce is not the one that was sent: it is replayed or cached")
-	case at.After(c.Expiry.Add(Skew)):
-		return refuse(ReasonExpired, "the receipt's exp is more than %v in the past", Skew)
-	case at.Before(c.IssuedAt.Add(-Skew)):
-		return refuse(ReasonNotYetValid, "the receipt's iat is more than %v in the future: check the clocks", Skew)
+		return refuse(reasonReplayed, "the receipt's nonce is not the one that was sent: it is replayed or cached")
+	case at.After(c.Expiry.Add(skew)):
+		return refuse(reasonExpired, "the receipt's exp is more than %v in the past", skew)
+	case at.Before(c.IssuedAt.Add(-skew)):
+		return refuse(reasonNotYetValid, "the receipt's iat is more than %v in the future: check the clocks", skew)
 	}
 	return nil
 }

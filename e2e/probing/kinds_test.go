@@ -107,7 +107,7 @@ func TestReceiptProbeWithKeyRotation(t *testing.T) {
 	if in.Tier != guard.TierFree {
 		t.Errorf("tier %q, want the receipt's", in.Tier)
 	}
-	r.unknown("impostor", receipt.ReasonWrongInstance)
+	r.unknown("impostor", "receipt_wrong_instance")
 
 	verify := func(content string) []string {
 		return []string{"receipt", "verify", "--jwks", jwks, testbed.TempFile(t, "file", content)}
@@ -121,7 +121,7 @@ func TestReceiptProbeWithKeyRotation(t *testing.T) {
 
 	nextJWKS := filepath.Join(t.TempDir(), "keys.json")
 	key.Store(testbed.Must(receipt.LoadKey(keygen(t, nextJWKS, "--alg", "ES256"))))
-	r.unknown("api-1", receipt.ReasonUnknownKey)
+	r.unknown("api-1", "receipt_unknown_key")
 	testbed.Check(t, os.Rename(nextJWKS, jwks))
 	r.Daemon.AwaitVerdict(t, "api-1", guard.CapacityVerified)
 }

@@ -26,6 +26,7 @@ const (
 
 const (
 	portHTTP, portHTTPS = 80, 443
+	maxPort             = 65535
 	maxPathLength       = 4096
 )
 
@@ -69,7 +70,7 @@ func (p *Prober) Endpoint(t Target) (*Endpoint, []string) {
 	port = cmp.Or(s.own.Port, port, trusted)
 	scheme := s.scheme
 	u, err := parsePath(path)
-	host, ok := cleanHost(t.Host)
+	host, ok := setting.CleanHost(t.Host)
 	if err != nil || !ok {
 		e.refusal = fail(reasonBadAddress, "the registered address is not a host name or an IP address")
 		return e, warnings
@@ -95,11 +96,11 @@ func (e *Endpoint) check(host string, port int) *failure {
 	switch {
 	case port < 1 || port > maxPort:
 		return fail(reasonBadAddress, "the instance has no port from 1 to %d: register one, or set port in the probe", maxPort)
-	case len(s.allowed) > 0 && !slices.ContainsFunc(s.allowed, func(r hostRule) bool { return r.allows(host, port) }):
+	case len(s.allowed) > 0 && !s.allowed.Allows(host, port):
 		return fail(reasonHostNotAllowed, "%s is not in allowed_hosts, so it is not probed", e.url.Host)
-	case exposed && !isLoopback(host):
+	case exposed && !setting.IsLoopback(host):
 		return fail(reasonPlainHTTP, `headers would go to %s unencrypted: set scheme = "https", or "http" to allow that`, host)
-	case exposed && e.proxy != nil && !isLoopback(e.proxy.Hostname()):
+	case exposed && e.proxy != nil && !setting.IsLoopback(e.proxy.Hostname()):
 		return fail(reasonPlainHTTP, `headers would go to the proxy unencrypted: set scheme = "https", or "http" to allow that`)
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // Fingerprint stands for a probe: where it goes, what it sends, and how its answer is read.
@@ -21,7 +22,7 @@ func (e *Endpoint) fingerprintOf(t Target) Fingerprint {
 	switch {
 	case e.prober.cfg.kind() == KindReceipt:
 		owner = t.Key
-	case isLoopback(e.url.Hostname()):
+	case setting.IsLoopback(e.url.Hostname()):
 		owner.Node = t.Node
 	}
 	return Fingerprint{sha256.Sum256(fmt.Appendf(e.settings.digest.sum[:], "%#v %s", owner, e.url))}

@@ -19,6 +19,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // maxPeekWait is how long a probe waits for a body that it only searches: for throttled_body, or for a wait.
@@ -51,7 +52,7 @@ type settings struct {
 	header  http.Header
 	limits  limits
 	secrets secrets
-	allowed []hostRule
+	allowed setting.Hosts
 	// digest stands for all that is sent and read alike for each of the block's instances.
 	digest Fingerprint
 }

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpproxy"
+
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // proxyFromEnvironment is the value of Config.Proxy that leaves the choice to HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
@@ -45,7 +47,7 @@ func parseProxy(s string) (proxy *url.URL, ok bool) {
 	if s == "" || err != nil {
 		return nil, s == ""
 	}
-	_, isHost := cleanHost(proxy.Hostname())
+	_, isHost := setting.CleanHost(proxy.Hostname())
 	_, err = strconv.ParseUint(proxy.Port(), 10, 16)
 	return proxy, proxy.Scheme == "http" && isHost && (proxy.Port() == "" || err == nil) && strings.TrimPrefix(proxy.RequestURI(), "/") == ""
 }

@@ -97,14 +97,10 @@ func (v *validation) overridable(c Config, at place, in Instance) {
 	}
 }
 
-func (v *validation) allowedHosts(at place, entries []string) []hostRule {
-	rules := make([]hostRule, len(entries))
-	for i, entry := range entries {
-		var err error
-		rules[i], err = parseHostRule(entry)
-		v.check(err == nil, at, "allowed_hosts", "entry %d %v", i+1, err)
-	}
-	return rules
+func (v *validation) allowedHosts(at place, entries []string) setting.Hosts {
+	hosts, err := setting.ParseHosts(entries)
+	v.check(err == nil, at, "allowed_hosts", "%v", err)
+	return hosts
 }
 
 func (v *validation) tls(c Config) *tls.Config {

@@ -72,7 +72,7 @@ func (a *API) ListenOn(address string) error {
 		return fmt.Errorf(`%q is not a host and a port, such as "127.0.0.1:9585" or "[::1]:9585"`, address)
 	case secure && a.CertFile == "":
 		return errors.New("https needs a tls block in the api block")
-	case !isLoopback(host) && a.TokenSource() == nil:
+	case !setting.IsLoopback(host) && a.TokenSource() == nil:
 		return fmt.Errorf("%q is not loopback, so it needs a bearer token: set token or token_file in an api block, or listen on 127.0.0.1", address)
 	}
 	a.Listen = bare

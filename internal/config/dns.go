@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/capsync/capsync/adapters/etcd"
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // DNS is the front that puts weights into a registry's DNS answers.
@@ -71,7 +72,7 @@ func dnsUpstream(given string) (string, error) {
 		address = net.JoinHostPort(strings.Trim(address, "[]"), "53")
 	}
 	host, port, ok := reachable(address)
-	if !ok || strings.Contains(host, ":") && net.ParseIP(strings.Split(host, "%")[0]) == nil {
+	if !ok {
 		return "", fmt.Errorf(`%q is not a DNS server's host, with a port or none, such as "127.0.0.1:8600"`, given)
 	}
 	return net.JoinHostPort(host, strconv.Itoa(port)), nil
@@ -91,5 +92,5 @@ func reaches(address, listen string) bool {
 	bound, boundPort, _ := reachable(listen)
 	ip := func(host string) net.IP { return net.ParseIP(strings.Replace(host, "localhost", "127.0.0.1", 1)) }
 	everywhere := bound == "" || ip(bound).IsUnspecified()
-	return port == boundPort && (host == bound || ip(host) != nil && ip(host).Equal(ip(bound)) || everywhere && isLoopback(host))
+	return port == boundPort && (host == bound || ip(host) != nil && ip(host).Equal(ip(bound)) || everywhere && setting.IsLoopback(host))
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/capsync/capsync/guard"
-	"github.com/capsync/capsync/probe"
 )
 
 // Endpoint is an instance that needs no registry.
@@ -135,11 +134,6 @@ func (e *Endpoint) parseURL(raw string) (string, error) {
 		return "", errors.New("must have a port from 1 to 65535, or none")
 	}
 	return raw, nil
-}
-
-// isHost reports whether a probe would take this for one host.
-func isHost(host string) bool {
-	return !strings.Contains(host, "*") && probe.Config{AllowedHosts: []string{host}}.Validate() == nil
 }
 
 // outlines reads no more of service blocks than their names and their endpoints' labels, which need no secret.

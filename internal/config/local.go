@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
+
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // This file has what the daemon takes up on its own machine: a folder, and the socket for reports.
@@ -73,7 +75,7 @@ func (d *decoder) syslogAddress(address string) (string, error) {
 	switch host, ok := hostOf(bare); {
 	case !ok:
 		return "", fmt.Errorf(`%q is not a host and a UDP port, such as %q, or "unix:///path"`, address, defaultSyslog)
-	case !isLoopback(host):
+	case !setting.IsLoopback(host):
 		return "", fmt.Errorf("%q is not loopback, and syslog has no token: listen on 127.0.0.1 or a Unix socket, or send reports to the API", address)
 	}
 	return bare, nil
@@ -88,6 +90,7 @@ func hostOf(address string) (host string, ok bool) {
 	return host, err == nil
 }
 
-func isLoopback(host string) bool {
-	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
+func isHost(host string) bool {
+	_, ok := setting.CleanHost(host)
+	return ok
 }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"strconv"
@@ -10,7 +9,6 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/capsync/capsync/internal/setting"
-	"github.com/capsync/capsync/probe"
 )
 
 // Peers is how daemons reach each other's API.
@@ -22,26 +20,19 @@ type Peers struct {
 }
 
 // Admits reports whether the API token may go to a peer's host:port: one in
-// AllowedHosts, or on loopback if Advertise is. It is too slow to ask for each request.
+// AllowedHosts, or on loopback if Advertise is.
 func (p *Peers) Admits(address string) bool {
 	host, port, ok := reachable(address)
-	if own, _ := hostOf(p.Advertise); ok && isLoopback(own) && isLoopback(host) {
-		return true
-	}
-	// The probe's own rule judges, so that the two can't drift apart. Nothing is sent.
-	prober, err := probe.New(probe.Config{AllowedHosts: p.AllowedHosts})
-	if err != nil {
-		return false
-	}
-	defer prober.Close()
-	endpoint, _ := prober.Endpoint(probe.Target{Host: host, Port: port})
-	return ok && len(p.AllowedHosts) > 0 && endpoint.Fingerprint() != probe.Fingerprint{}
+	own, _ := hostOf(p.Advertise)
+	allowed, _ := setting.ParseHosts(p.AllowedHosts) // a faulty list admits none
+	clean, _ := setting.CleanHost(host)
+	return ok && (setting.IsLoopback(own) && setting.IsLoopback(host) || allowed.Allows(clean, port))
 }
 
 // CheckListen says why peers could not reach an API that listens there, if they could not.
 func (p *Peers) CheckListen(listen string) error {
 	own, _ := hostOf(p.Advertise)
-	if bound, _ := hostOf(listen); isLoopback(bound) && !isLoopback(own) {
+	if bound, _ := hostOf(listen); setting.IsLoopback(bound) && !setting.IsLoopback(own) {
 		return setting.Errorf("advertise", "is not loopback, but the API listens only on %s: set listen to an address that other daemons can reach", listen)
 	}
 	return nil
@@ -60,12 +51,12 @@ func (d *decoder) peers(block *hcl.Block, cfg *Config, listenIsSound bool) *Peer
 	if !sound {
 		return p
 	}
-	bad, isBad := errors.AsType[*probe.ConfigError](probe.Config{AllowedHosts: p.AllowedHosts}.Validate())
+	_, badHosts := setting.ParseHosts(p.AllowedHosts)
 	switch {
 	case p.Advertise == "":
 		d.failf(block.DefRange, `peers needs advertise, the address at which other daemons reach this one's API, such as "10.0.0.1:9585"`)
-	case isBad:
-		d.check(block, at, setting.Errorf(bad.Key, "%s", bad.Problem))
+	case badHosts != nil:
+		d.check(block, at, setting.Errorf("allowed_hosts", "%w", badHosts))
 	case !p.Admits(p.Advertise):
 		d.check(block, at, setting.Errorf("allowed_hosts", "must admit every daemon, and so this one's own %s: the API token goes to no other host", p.Advertise))
 	case listenIsSound:
@@ -86,6 +77,6 @@ func peerAddress(address string) (string, error) {
 func reachable(address string) (host string, port int, ok bool) {
 	host, digits, err := net.SplitHostPort(address)
 	n, badPort := strconv.ParseUint(digits, 10, 16)
-	ok = err == nil && badPort == nil && n > 0 && isHost(host) && !strings.Contains(host, "/") && !net.ParseIP(host).IsUnspecified()
+	ok = err == nil && badPort == nil && n > 0 && isHost(host) && !net.ParseIP(host).IsUnspecified()
 	return strings.ToLower(host), int(n), ok
 }

@@ -1,14 +1,36 @@
-package probe
+package setting
 
 import (
 	"errors"
+	"fmt"
+	"math"
 	"net"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 )
 
-const maxPort = 65535
+// Hosts is an allowed_hosts setting: the hosts to which a secret may go.
+type Hosts []hostRule
+
+// ParseHosts reads names, "*.suffix", addresses and CIDR ranges. All but a range may carry a port.
+// Its error reads on from the key, and quotes no entry.
+func ParseHosts(entries []string) (Hosts, error) {
+	hosts := make(Hosts, len(entries))
+	for i, entry := range entries {
+		var err error
+		if hosts[i], err = parseHostRule(entry); err != nil {
+			return nil, fmt.Errorf("entry %d %w", i+1, err)
+		}
+	}
+	return hosts, nil
+}
+
+// Allows reports whether some entry admits a host, as CleanHost spells it.
+func (h Hosts) Allows(host string, port int) bool {
+	return slices.ContainsFunc(h, func(r hostRule) bool { return r.allows(host, port) })
+}
 
 // hostRule is one entry of allowed_hosts: a name, a "*.suffix" or a range.
 type hostRule struct {
@@ -25,13 +47,13 @@ func parseHostRule(entry string) (hostRule, error) {
 	}
 	var rule hostRule
 	if host, port, err := net.SplitHostPort(entry); err == nil {
-		if rule.port, err = strconv.Atoi(port); err != nil || rule.port < 1 || rule.port > maxPort {
+		if rule.port, err = strconv.Atoi(port); err != nil || rule.port < 1 || rule.port > math.MaxUint16 {
 			return hostRule{}, errors.New("is not a host, with a port from 1 to 65535 or none: leave out any scheme and path")
 		}
 		entry = host
 	}
 	suffix, wild := strings.CutPrefix(entry, "*.")
-	host, ok := cleanHost(suffix)
+	host, ok := CleanHost(suffix)
 	addr, err := netip.ParseAddr(host)
 	switch {
 	case !ok || wild && err == nil:
@@ -59,8 +81,8 @@ func (r hostRule) allows(host string, port int) bool {
 	return host == r.name || strings.HasPrefix(r.name, ".") && strings.HasSuffix(host, r.name)
 }
 
-// cleanHost gives an address or a host name in one spelling, and false for anything else.
-func cleanHost(host string) (string, bool) {
+// CleanHost gives an address or a host name in one spelling, and false for anything else.
+func CleanHost(host string) (string, bool) {
 	host = strings.TrimSpace(host)
 	if addr, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
 		return addr.Unmap().String(), isHostText(addr.Zone())
@@ -70,35 +92,11 @@ func cleanHost(host string) (string, bool) {
 }
 
 func isHostText(s string) bool {
-	return !strings.ContainsFunc(s, func(r rune) bool { return !isAlphanumeric(r) && r != '-' && r != '_' && r != '.' })
+	return strings.Trim(s, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") == ""
 }
 
-func isLoopback(host string) bool {
+// IsLoopback reports whether a host is this machine, without looking it up.
+func IsLoopback(host string) bool {
 	addr, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && addr.IsLoopback()
-}
-
-// isLinkLocal reports whether a resolved address is link-local, in any of its
-// spellings, or one of the cloud metadata services that lie outside that range.
-func isLinkLocal(addr netip.Addr) bool {
-	addr = addr.WithZone("").Unmap()
-	if b := addr.As16(); addr.Is6() && b[0] == 0 && b[1] == 0x64 && b[2] == 0xff && b[3] == 0x9b { // NAT64
-		addr = netip.AddrFrom4([4]byte(b[12:]))
-	}
-	awsIPv6 := netip.AddrFrom16([16]byte{0xfd, 0x00, 0x0e, 0xc2, 14: 0x02, 15: 0x54})
-	alibaba := netip.AddrFrom4([4]byte{100, 100, 100, 200})
-	return addr.IsLinkLocalUnicast() || addr.IsLinkLocalMulticast() || addr == awsIPv6 || addr == alibaba
-}
-
-// refuseLinkLocal judges the address that a dialer is about to connect to.
-func refuseLinkLocal(address string) error {
-	resolved, err := netip.ParseAddrPort(address)
-	if err != nil || isLinkLocal(resolved.Addr()) {
-		return linkLocalRefusal()
-	}
-	return nil
-}
-
-func linkLocalRefusal() *failure {
-	return &failure{reasonLinkLocal, "the address is link-local or a cloud metadata service: set allow_link_local to probe it"}
+	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }

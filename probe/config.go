@@ -109,27 +109,3 @@ func (c Config) kind() string { return cmp.Or(c.Kind, KindHeaders) }
 func (c Config) timeout() time.Duration { return cmp.Or(c.Timeout, defaultTimeout) }
 
 func (c Config) method() string { return cmp.Or(strings.ToUpper(c.Method), http.MethodGet) }
-
-// ConfigError is one fault of a Config, placed by the names of the config
-// file. Validate joins them with errors.Join.
-type ConfigError struct {
-	// Block is "tls", "quota" or "instance", or empty for the probe block itself.
-	Block string
-	// Label is the quota's name or the instance's glob.
-	Label string
-	// Key is empty when the fault is the whole block's.
-	Key string
-	// Problem never quotes a value that may be secret.
-	Problem string
-}
-
-func (e *ConfigError) Error() string {
-	where := e.Block
-	if e.Label != "" {
-		where += ` "` + e.Label + `"`
-	}
-	if where != "" {
-		where += ": "
-	}
-	return where + strings.TrimSpace(e.Key+" "+e.Problem)
-}

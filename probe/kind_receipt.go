@@ -16,11 +16,11 @@ type receiptKind struct{ keys *receipt.KeyFile }
 
 func newReceiptKind(v *validation, c Config) kind {
 	if c.JWKSFile == "" {
-		v.check(false, place{}, "", "a receipt probe needs jwks_file, which `capsync receipt keygen` writes")
+		v.check(false, top, "", "a receipt probe needs jwks_file, which `capsync receipt keygen` writes")
 		return nil
 	}
 	keys, err := receipt.OpenKeyFile(c.JWKSFile)
-	v.check(err == nil, place{}, "jwks_file", "is not usable: %v", err)
+	v.check(err == nil, top, "jwks_file", "is not usable: %v", err)
 	return receiptKind{keys: keys}
 }
 

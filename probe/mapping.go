@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // source is where a json or prometheus probe finds one figure.
@@ -24,11 +25,11 @@ type mapping struct {
 
 // mappings compiles the quota blocks. compile checks, and may keep, each expression.
 func (v *validation) mappings(c Config, compile func(expression string) (selector, error)) []mapping {
-	v.check(len(c.Quotas) > 0, place{}, "", "a %s probe needs at least one quota block", c.kind())
-	v.check(len(c.Quotas) <= guard.MaxQuotas, place{}, "", "%d quota blocks are more than the limit of %d", len(c.Quotas), guard.MaxQuotas)
+	v.check(len(c.Quotas) > 0, top, "", "a %s probe needs at least one quota block", c.kind())
+	v.check(len(c.Quotas) <= guard.MaxQuotas, top, "", "%d quota blocks are more than the limit of %d", len(c.Quotas), guard.MaxQuotas)
 	var all []mapping
 	for _, q := range c.Quotas {
-		at := place{"quota", q.Name}
+		at := setting.BlockName("quota", q.Name)
 		sourceOf := func(key, expression string) source {
 			if expression = strings.TrimSpace(expression); expression == "" {
 				return source{}

@@ -74,10 +74,10 @@ func (g *Group) New(cfg Config) (*Prober, error) {
 		throttledBody: []byte(strings.ToLower(cfg.ThrottledBody)),
 	}
 	p.names, _ = lru.New[string, *headerName](maxCachedNames) // it fails only for a size of 0
-	allowed := v.allowedHosts(place{}, cfg.AllowedHosts)
+	allowed := v.allowedHosts(top, cfg.AllowedHosts)
 	for _, in := range slices.Concat(cfg.Instances, []Instance{{ID: "*"}}) {
 		s := newSettings(cfg, in)
-		if s.allowed = v.allowedHosts(place{"instance", in.ID}, in.AllowedHosts); len(s.allowed) == 0 {
+		if s.allowed = v.allowedHosts(setting.BlockName("instance", in.ID), in.AllowedHosts); len(s.allowed) == 0 {
 			s.allowed = allowed
 		}
 		p.settings = append(p.settings, s)

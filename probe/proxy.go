@@ -24,14 +24,14 @@ type proxyChooser func(target *url.URL) *url.URL
 func (v *validation) proxy(c Config) proxyChooser {
 	if !strings.EqualFold(c.Proxy, proxyFromEnvironment) {
 		proxy, ok := parseProxy(c.Proxy)
-		v.check(ok, place{}, "proxy", `must be "env" or look like "http://host:port"`)
+		v.check(ok, top, "proxy", `must be "env" or look like "http://host:port"`)
 		return func(*url.URL) *url.URL { return proxy }
 	}
 	env := httpproxy.FromEnvironment()
 	for _, variable := range [][2]string{{"HTTPS_PROXY", env.HTTPSProxy}, {"HTTP_PROXY", env.HTTPProxy}} {
 		_, whole := parseProxy(variable[1])
 		_, bare := parseProxy("http://" + variable[1])
-		v.check(whole || bare, place{}, "proxy", `is "env", but %s does not look like "http://host:port"`, variable[0])
+		v.check(whole || bare, top, "proxy", `is "env", but %s does not look like "http://host:port"`, variable[0])
 	}
 	env.CGI = false // its only cause of an error
 	choose := env.ProxyFunc()

@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/setting"
 	"github.com/capsync/capsync/internal/testbed"
 )
 
@@ -254,7 +255,7 @@ func TestValidateNamesTheKey(t *testing.T) {
 		`quota "q": used has "b=c"`:                mapped(KindPrometheus, QuotaSpec{Limit: "1", Used: `a{b=c}`}),
 	} {
 		err := cfg.Validate()
-		if _, ok := errors.AsType[*ConfigError](err); !ok || !strings.HasPrefix(err.Error(), want) || strings.ContainsAny(err.Error(), "\n") || strings.Contains(err.Error(), apiKey) {
+		if _, ok := errors.AsType[*setting.Error](err); !ok || !strings.HasPrefix(err.Error(), want) || strings.ContainsAny(err.Error(), "\n") || strings.Contains(err.Error(), apiKey) {
 			t.Errorf("got %v, want only %s", err, want)
 		}
 	}

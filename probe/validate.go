@@ -15,7 +15,7 @@ import (
 	"github.com/capsync/capsync/internal/setting"
 )
 
-// Validate joins a *ConfigError for each fault. It reads the files that c names.
+// Validate joins an error for each fault, which names its block and key. It reads the files that c names.
 func (c Config) Validate() error {
 	_, err := New(c)
 	return err
@@ -24,17 +24,16 @@ func (c Config) Validate() error {
 // validation collects the faults of a Config while it is compiled.
 type validation struct{ faults []error }
 
-// place is a block of the config file. The zero value is the probe block.
-type place struct{ block, label string }
+// top stands for the probe block itself, where a fault is in no inner block.
+const top = ""
 
-func (v *validation) check(ok bool, at place, key, format string, args ...any) {
+func (v *validation) check(ok bool, at, key, format string, args ...any) {
 	if !ok {
-		v.faults = append(v.faults, &ConfigError{Block: at.block, Label: at.label, Key: key, Problem: fmt.Sprintf(format, args...)})
+		v.faults = append(v.faults, &setting.Error{Block: at, Key: key, Problem: fmt.Errorf(format, args...)})
 	}
 }
 
 func (v *validation) kind(c Config) kind {
-	var top place
 	mapped := c.kind() == KindJSON || c.kind() == KindPrometheus
 	v.check(mapped || len(c.Quotas) == 0, top, "", "quota blocks are for json and prometheus probes")
 	v.check(c.kind() == KindReceipt || c.JWKSFile == "", top, "jwks_file", "is for receipt probes")
@@ -54,7 +53,6 @@ func (v *validation) kind(c Config) kind {
 }
 
 func (v *validation) request(c Config) {
-	var top place
 	v.check(httpguts.ValidHeaderFieldName(c.method()) && c.method() != http.MethodConnect, top, "method", "must be an HTTP method such as GET, HEAD or POST")
 	v.check(c.Timeout >= 0, top, "timeout", "must be positive")
 	for _, status := range c.ThrottledStatus {
@@ -63,14 +61,14 @@ func (v *validation) request(c Config) {
 	v.check(c.ThrottledBody == "" || c.method() != http.MethodHead, top, "throttled_body", "cannot match: the answer to HEAD has no body")
 	v.overridable(c, top, Instance{Scheme: c.Scheme, Port: c.Port, Path: c.Path, Headers: c.Headers, Limit: c.Limit})
 	for _, in := range c.Instances {
-		at := place{"instance", in.ID}
+		at := setting.BlockName("instance", in.ID)
 		v.check(in.ID != "", at, "", "needs an id or a glob as its label")
 		v.overridable(c, at, in)
 	}
 }
 
 // overridable checks the keys that the probe block and instance blocks share.
-func (v *validation) overridable(c Config, at place, in Instance) {
+func (v *validation) overridable(c Config, at string, in Instance) {
 	scheme := strings.ToLower(in.Scheme)
 	v.check(scheme == "" || scheme == "http" || scheme == "https", at, "scheme", "must be http or https")
 	v.check(in.Port >= 0 && in.Port <= maxPort, at, "port", "must be from 1 to %d", maxPort)
@@ -97,14 +95,14 @@ func (v *validation) overridable(c Config, at place, in Instance) {
 	}
 }
 
-func (v *validation) allowedHosts(at place, entries []string) setting.Hosts {
+func (v *validation) allowedHosts(at string, entries []string) setting.Hosts {
 	hosts, err := setting.ParseHosts(entries)
 	v.check(err == nil, at, "allowed_hosts", "%v", err)
 	return hosts
 }
 
 func (v *validation) tls(c Config) *tls.Config {
-	at, t := place{block: "tls"}, c.TLS
+	at, t := "tls", c.TLS
 	v.check(t == TLS{} || !strings.EqualFold(c.Scheme, "http"), at, "", `has no effect with scheme = "http"`)
 	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	if fault, ok := errors.AsType[*setting.Error](setting.LoadTLS(config, t.CAFile, t.CertFile, t.KeyFile)); ok {

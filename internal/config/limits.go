@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agext/levenshtein"
+	"github.com/hashicorp/hcl/v2"
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/setting"
@@ -14,21 +15,20 @@ import (
 
 // warnOfUnusedLimits tells of each limit that the file alone shows to be in vain.
 func (b probeBlocks) warnOfUnusedLimits() {
-	b.warnOfLimitNames(spotKey{}, b.service.Probe.Limit)
+	b.warnOfLimitNames(b.spots[""].of("limit"), b.service.Probe.Limit)
 	all := b.service.Probe.Instances
 	for i, in := range all {
-		block := spotKey{block: "instance", label: in.ID}
-		b.warnOfLimitNames(block, in.Limit)
+		at := b.spots[setting.BlockName("instance", in.ID)].of("limit")
+		b.warnOfLimitNames(at, in.Limit)
 		first := slices.IndexFunc(all[:i], func(earlier probe.Instance) bool { return hides(setting.MatchInstance, earlier.ID, in.ID) })
-		if own := b.spots[block]; first >= 0 && len(in.Limit) > 0 {
-			b.warnf(own.keys.of("limit", own.header), "limit is never used: instance %q comes before this block, and the first match wins", all[first].ID)
+		if first >= 0 && len(in.Limit) > 0 {
+			b.warnf(at, "limit is never used: instance %q comes before this block, and the first match wins", all[first].ID)
 		}
 	}
 }
 
-func (b probeBlocks) warnOfLimitNames(block spotKey, limits map[string]float64) {
+func (b probeBlocks) warnOfLimitNames(at hcl.Range, limits map[string]float64) {
 	const longestSlip = 2
-	at := b.spots[block].keys.of("limit", b.spots[block].header)
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
 		lower := strings.ToLower(name)
 		if !strings.ContainsAny(lower, "abcdefghijklmnopqrstuvwxyz0123456789") {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -22,16 +23,17 @@ const noProbe = "none"
 type probeBlocks struct {
 	*decoder
 	service *Service
-	spots   map[spotKey]spot
+	// spots is by the name that a setting.Error gives a block.
+	spots map[string]spot
 }
-
-// spotKey names a block as a probe.ConfigError does.
-type spotKey struct{ block, label string }
 
 type spot struct {
 	header hcl.Range
 	keys   places
 }
+
+// of gives the place of a key, or else of its block.
+func (s spot) of(key string) hcl.Range { return s.keys.of(key, s.header) }
 
 func (d *decoder) probeKeys(s *Service) keys {
 	p := &s.Probe
@@ -64,21 +66,16 @@ func (b probeBlocks) probe(block *hcl.Block, instances *hcl.Blocks) {
 	if err != nil {
 		b.failf(block.LabelRanges[0], "probe: %v", err)
 	}
-	if s.Probed = kind != noProbe; !s.Probed {
-		at, _ := b.body(block.Body, b.usable(b.probeKeys(s)), blocks{"instance": later("id", instances)})
-		b.spots[spotKey{}] = spot{header: block.DefRange, keys: at}
-		return
+	inner := blocks{"instance": later("id", instances)}
+	if s.Probed = kind != noProbe; s.Probed {
+		s.Probe.Kind = kind
+		inner["tls"], inner["quota"] = nested{decode: b.tls}, nested{label: "name", repeats: true, decode: b.quota}
 	}
-	s.Probe.Kind = kind
 	if !s.Probe.SpendsQuota() {
 		s.Policy.MaxQuotaPct = 100
 	}
-	at, sound := b.body(block.Body, b.probeKeys(s), blocks{
-		"tls":      {decode: b.tls},
-		"quota":    {label: "name", repeats: true, decode: b.quota},
-		"instance": later("id", instances),
-	})
-	b.spots[spotKey{}] = spot{header: block.DefRange, keys: at}
+	at, sound := b.body(block.Body, b.usable(b.probeKeys(s)), inner)
+	b.spots[""] = spot{header: block.DefRange, keys: at}
 	if sound && s.Probe.MayBeBilled() && !at.has("interval") {
 		b.failf(at["method"], `method: a %s probe may be billed, so say how often to send it, such as interval = "1m"`, strings.ToUpper(s.Probe.Method))
 	}
@@ -99,9 +96,14 @@ func (b probeBlocks) uses(key string) bool {
 }
 
 // inner reads a block within the probe.
-func (b probeBlocks) inner(block *hcl.Block, k keys, nested blocks) {
+func (b probeBlocks) inner(block *hcl.Block, k keys, nested blocks) spot {
+	name := block.Type
+	if len(block.Labels) > 0 {
+		name = setting.BlockName(name, block.Labels[0])
+	}
 	at, _ := b.body(block.Body, k, nested)
-	b.spots[spotKey{block: block.Type, label: strings.Join(block.Labels, "")}] = spot{header: block.DefRange, keys: at}
+	b.spots[name] = spot{header: block.DefRange, keys: at}
+	return b.spots[name]
 }
 
 func (b probeBlocks) tls(block *hcl.Block) {
@@ -111,7 +113,7 @@ func (b probeBlocks) tls(block *hcl.Block) {
 
 func (b probeBlocks) quota(block *hcl.Block) {
 	q := probe.QuotaSpec{Name: block.Labels[0]}
-	b.inner(block, keys{
+	own := b.inner(block, keys{
 		"unit":      into(&q.Unit, parsed(parseUnit)),
 		"limit":     into(&q.Limit, str),
 		"remaining": into(&q.Remaining, str),
@@ -120,8 +122,7 @@ func (b probeBlocks) quota(block *hcl.Block) {
 		"aggregate": into(&q.Aggregate, oneOf("sum", "min", "max", "worst")),
 	}, nil)
 	if q.Aggregate == "max" && q.Used == "" || q.Aggregate == "min" && q.Remaining == "" {
-		own := b.spots[spotKey{block: block.Type, label: q.Name}]
-		b.warnf(own.keys.of("aggregate", own.header), `aggregate: %q picks the series with the most left, and hides one that is running out: use "worst"`, q.Aggregate)
+		b.warnf(own.of("aggregate"), `aggregate: %q picks the series with the most left, and hides one that is running out: use "worst"`, q.Aggregate)
 	}
 	b.service.Probe.Quotas = append(b.service.Probe.Quotas, q)
 }
@@ -154,14 +155,9 @@ func (s *Service) instanceBlock(id string) int {
 // validate places each of the probe package's complaints in the file.
 func (b probeBlocks) validate(service *hcl.Block) {
 	for _, err := range split(b.service.probeAsWritten().Validate()) {
-		where := service.DefRange
-		if own, ok := b.spots[spotKey{}]; ok {
-			where = own.header
-		}
-		if fault, ok := errors.AsType[*probe.ConfigError](err); ok {
-			if own, ok := b.spots[spotKey{block: fault.Block, label: fault.Label}]; ok {
-				where = own.keys.of(fault.Key, own.header)
-			}
+		where := cmp.Or(b.spots[""].header, service.DefRange)
+		if fault, ok := errors.AsType[*setting.Error](err); ok {
+			where = cmp.Or(b.spots[fault.Block].of(fault.Key), where)
 		}
 		b.failf(where, "probe: %s", hide(err.Error(), b.fetched))
 	}

@@ -121,7 +121,7 @@ func (d *decoder) readService(block *hcl.Block, s *Service, shared *hcl.Block) d
 	p := &s.Policy
 	var reports *bool
 	var own, inherited serviceParts
-	probing := probeBlocks{decoder: d, service: s, spots: map[spotKey]spot{}}
+	probing := probeBlocks{decoder: d, service: s, spots: map[string]spot{}}
 	k, at := policyKeys(s, &reports), places{}
 	if shared != nil {
 		at, _ = d.body(shared.Body, k, d.serviceBlocks(s, &inherited, func(b *hcl.Block) { inherited.probe = b }))

@@ -54,16 +54,10 @@ func (f figure) pointer() *float64 {
 // decimal reads a plain decimal. ParseFloat alone would take NaN, Inf, hex and exponents.
 func decimal(s string) figure {
 	s = unquote(s)
-	whole, exact := int64(0), s != "" && len(s) < 16
 	for i := range len(s) {
-		c := s[i]
-		if !isDigit(c) && c != '.' && (c != '-' || i > 0) {
+		if c := s[i]; !isDigit(c) && c != '.' && (c != '-' || i > 0) {
 			return figure{sent: true}
 		}
-		whole, exact = whole*10+int64(c-'0'), exact && isDigit(c)
-	}
-	if exact {
-		return figure{value: float64(whole), sent: true, ok: true}
 	}
 	v, err := strconv.ParseFloat(s, 64)
 	if v == 0 {

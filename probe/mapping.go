@@ -10,6 +10,8 @@ import (
 
 // source is where a json or prometheus probe finds one figure.
 type source struct {
+	// role is roleNone for a figure that is not set.
+	role role
 	// expression is a path or a selector. It is empty for a constant, and for a figure that is not set.
 	expression string
 	constant   figure
@@ -19,8 +21,9 @@ type source struct {
 
 // mapping is a compiled QuotaSpec.
 type mapping struct {
-	name, unit, aggregate         string
-	limit, remaining, used, reset source
+	name, unit, aggregate string
+	// level is the remainder or the use, by which one of several series is chosen. other is the limit, or else the other one of those two.
+	level, other, reset source
 }
 
 // mappings compiles the quota blocks. compile checks, and may keep, each expression.
@@ -30,22 +33,29 @@ func (v *validation) mappings(c Config, compile func(expression string) (selecto
 	var all []mapping
 	for _, q := range c.Quotas {
 		at := setting.BlockName("quota", q.Name)
-		sourceOf := func(key, expression string) source {
+		sourceOf := func(r role, key, expression string) source {
 			if expression = strings.TrimSpace(expression); expression == "" {
 				return source{}
 			}
 			if n := scientific(expression); n.ok {
 				v.check(n.value > 0 || n.value == 0 && key != "limit", at, key, "must be a number above zero")
-				return source{constant: n}
+				return source{role: r, constant: n}
 			}
 			sel, err := compile(expression)
 			v.check(err == nil, at, key, "%v", err)
-			return source{expression: expression, selector: sel}
+			return source{role: r, expression: expression, selector: sel}
 		}
-		m := mapping{
-			name: q.Name, unit: q.Unit, aggregate: q.Aggregate,
-			limit: sourceOf("limit", q.Limit), remaining: sourceOf("remaining", q.Remaining),
-			used: sourceOf("used", q.Used), reset: sourceOf("reset", q.Reset),
+		limit, remaining, used := sourceOf(roleLimit, "limit", q.Limit), sourceOf(roleRemaining, "remaining", q.Remaining), sourceOf(roleUsed, "used", q.Used)
+		m := mapping{name: q.Name, unit: q.Unit, aggregate: q.Aggregate, reset: sourceOf(roleReset, "reset", q.Reset)}
+		switch {
+		case used.role == roleNone:
+			m.level, m.other = remaining, limit
+		case remaining.role == roleNone:
+			m.level, m.other = used, limit
+		case q.Aggregate == aggregateMax:
+			m.level, m.other = used, remaining
+		default:
+			m.level, m.other = remaining, used
 		}
 		v.check(q.Name != "", at, "", "needs a name")
 		v.check(!slices.ContainsFunc(all, func(m mapping) bool { return m.name == q.Name }), at, "", "is defined twice")
@@ -92,7 +102,7 @@ func (m *mapping) read(body values, a *answer) (guard.Quota, *failure) {
 		return guard.Quota{}, fault
 	}
 	// A limit of 1 is a fraction in use, such as a cache's, and not one request.
-	if unit, _ := describe(d.name); d.unit == "" && m.limit.constant == known(1) && !strings.Contains(d.name, unit) {
+	if unit, _ := describe(d.name); d.unit == "" && m.other.role == roleLimit && m.other.constant == known(1) && !strings.Contains(d.name, unit) {
 		d.unit = guard.UnitUtilization
 	}
 	fault = d.settle(nil)
@@ -109,8 +119,7 @@ func (m *mapping) readReset(body values, a *answer, chosen series) (latest figur
 		return latest, nil
 	}
 	resets, fault := body.times(m.reset.expression, &a.clock)
-	level, _, _ := m.sides()
-	names := sharedLabels(level, m.reset, []series{chosen}, resets)
+	names := sharedLabels(m.level, m.reset, []series{chosen}, resets)
 	for _, reset := range groupBy(names, resets)[chosen.key(names)] {
 		latest = later(latest, reset.figure)
 	}

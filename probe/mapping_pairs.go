@@ -7,43 +7,19 @@ import (
 	"slices"
 )
 
-// figurePair is two figures with the same labels. level is the remainder or the use, by which
-// a pair is chosen. other is its limit, or else the other one of those two.
+// figurePair is a value of a mapping's level, and the one of its other figure that has the same labels.
 type figurePair struct{ level, other series }
 
-// sides gives the sources of a figurePair, and whether its level is a remainder.
-func (m *mapping) sides() (level, other source, isRemainder bool) {
-	switch {
-	case !m.used.isSet():
-		return m.remaining, m.limit, true
-	case !m.remaining.isSet():
-		return m.used, m.limit, false
-	case m.aggregate == aggregateMax:
-		return m.used, m.remaining, false
-	}
-	return m.remaining, m.used, true
-}
-
-func (s source) isSet() bool { return s.expression != "" || s.constant.ok }
-
 func (m *mapping) draft(p figurePair) draft {
-	d := draft{unit: m.unit, mayOverdraw: true}
-	_, _, isRemainder := m.sides()
-	if d.remaining, d.used = p.level.figure, p.other.figure; !isRemainder {
-		d.remaining, d.used = d.used, d.remaining
-	}
-	if m.limit.isSet() && isRemainder {
-		d.limit, d.used = d.used, figure{}
-	} else if m.limit.isSet() {
-		d.limit, d.remaining = d.remaining, figure{}
-	}
-	return d
+	var figures [roleCount]figure
+	figures[m.level.role], figures[m.other.role] = p.level.figure, p.other.figure
+	return draft{unit: m.unit, mayOverdraw: true, limit: figures[roleLimit], remaining: figures[roleRemaining], used: figures[roleUsed]}
 }
 
 // pairs joins the series of the two figures by the labels that they share. Series that share
 // all of those, such as several workers under one limit, are merged by the aggregate.
 func (m *mapping) pairs(body values) ([]figurePair, *failure) {
-	level, other, isRemainder := m.sides()
+	level, other := m.level, m.other
 	levels, fault := m.series(level, body)
 	if fault != nil {
 		return nil, fault
@@ -54,7 +30,7 @@ func (m *mapping) pairs(body values) ([]figurePair, *failure) {
 	}
 	mergeLevels, mergeOthers := m.aggregate, m.aggregate
 	if m.aggregate == aggregateWorst {
-		if mergeLevels, mergeOthers = aggregateMin, aggregateMax; !isRemainder {
+		if mergeLevels, mergeOthers = aggregateMin, aggregateMax; level.role == roleUsed {
 			mergeLevels, mergeOthers = aggregateMax, aggregateMin
 		}
 	}
@@ -85,7 +61,6 @@ func (m *mapping) series(s source, body values) ([]series, *failure) {
 	if s.expression == "" {
 		return []series{{figure: s.constant}}, nil
 	}
-	isRemainder := s.expression == m.remaining.expression
 	switch all, fault := body.numbers(s.expression); {
 	case fault != nil:
 		return nil, fault
@@ -93,7 +68,7 @@ func (m *mapping) series(s source, body values) ([]series, *failure) {
 		return nil, fail(reasonMissingFigure, "the answer has nothing at %s", s.expression)
 	case slices.ContainsFunc(all, func(one series) bool { return !one.ok }):
 		return nil, fail(reasonBadFigures, "%s is not a number", s.expression)
-	case !isRemainder && slices.ContainsFunc(all, func(one series) bool { return one.value < 0 }):
+	case s.role != roleRemaining && slices.ContainsFunc(all, func(one series) bool { return one.value < 0 }):
 		return nil, fail(reasonBadFigures, "%s is below zero", s.expression)
 	case len(all) > 1 && m.aggregate == "":
 		return nil, fail(reasonAmbiguousFigure, `%s matches %d values: narrow it, or set aggregate, such as to "worst"`, s.expression, len(all))

@@ -6,12 +6,30 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/supervise"
 )
 
 func addConfigFlag(cmd *cobra.Command, path *string) {
 	cmd.Flags().StringVarP(path, "config", "c", "", "the config: a file in HCL or its JSON syntax, or a folder of them")
 	_ = cmd.MarkFlagFilename("config", "hcl", "json") // fails only for an unknown flag
+}
+
+// loadConfig reads the file at path, or gives the defaults if path is empty.
+func loadConfig(path string) (*config.Config, error) { return loadWith(config.Load, path) }
+
+// loadSharedConfig is loadConfig for a command that has no use for the service blocks.
+func loadSharedConfig(path string) (*config.Config, error) { return loadWith(config.LoadShared, path) }
+
+func loadWith(load func(string) (*config.Config, error), path string) (*config.Config, error) {
+	if path == "" {
+		return config.Default(), nil
+	}
+	cfg, err := load(path)
+	if err != nil {
+		return nil, usageError(err)
+	}
+	return cfg, nil
 }
 
 // withUnitEnvironment makes a command read the package's config as its daemon does.

@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"strconv"
-
-	"github.com/capsync/capsync/internal/config"
 )
 
 // The exit statuses. They are part of the command line's contract.
@@ -43,18 +41,4 @@ func asExit(err error) exitError {
 		return exitError{code: own.code, err: err}
 	}
 	return exitError{code: exitFailed, err: err}
-}
-
-// loadConfig reads the file at path, or gives the defaults if path is empty.
-func loadConfig(path string) (*config.Config, error) { return loadWith(config.Load, path) }
-
-func loadWith(load func(string) (*config.Config, error), path string) (*config.Config, error) {
-	if path == "" {
-		return config.Default(), nil
-	}
-	cfg, err := load(path)
-	if err != nil {
-		return nil, usageError(err)
-	}
-	return cfg, nil
 }

@@ -104,7 +104,7 @@ func (o *probeOptions) run(cmd *cobra.Command, args []string) error {
 	if o.asJSON {
 		err = printValue(cmd.OutOrStdout(), report)
 	} else {
-		_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(report.lines(terminal.Of(cmd.OutOrStdout())), "\n"))
+		err = terminal.Print(cmd.OutOrStdout(), report.lines(terminal.Of(cmd.OutOrStdout())))
 	}
 	if err == nil && explained.Status == 0 {
 		return exitError{code: exitFailed}

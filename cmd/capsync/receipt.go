@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/capsync/capsync/guard"
@@ -76,7 +77,8 @@ func (o keygenOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	// The key comes first: were --jwks the same file, it would then be refused, not replaced.
-	if err = writeAndClose(file, private); err == nil {
+	_, err = file.Write(append(private, '\n'))
+	if err = errors.Join(err, file.Sync(), file.Close()); err == nil {
 		err = addToJWKS(o.jwks, key)
 	}
 	if err != nil {
@@ -102,20 +104,7 @@ func addToJWKS(path string, key *receipt.Key) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	next, err := os.CreateTemp(filepath.Dir(path), ".jwks-*")
-	if err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	defer os.Remove(next.Name())
-	if err := errors.Join(next.Chmod(0o644), writeAndClose(next, public)); err != nil {
-		return err
-	}
-	return os.Rename(next.Name(), path)
-}
-
-func writeAndClose(file *os.File, data []byte) error {
-	_, err := file.Write(append(data, '\n'))
-	return errors.Join(err, file.Sync(), file.Close())
+	return renameio.WriteFile(path, append(public, '\n'), 0o644, renameio.WithTempDir(filepath.Dir(path)), renameio.IgnoreUmask())
 }
 
 type signOptions struct {

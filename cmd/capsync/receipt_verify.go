@@ -100,8 +100,7 @@ func (o verifyOptions) run(cmd *cobra.Command, source string) error {
 	lines := slices.Concat(
 		s.Labelled("Valid", terminal.Green, fmt.Sprintf("%s had %.1f%% headroom at %s", claims.Subject, *reading.HeadroomPct(), claims.IssuedAt.Format(time.RFC3339))),
 		quotaLines(s, claims.Quotas, claims.Quotas[guard.Binding(claims.Quotas)].Name))
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(lines, "\n"))
-	return err
+	return terminal.Print(cmd.OutOrStdout(), lines)
 }
 
 // expectation takes from the record what the flags leave open. A flag that is given but empty waives nothing.

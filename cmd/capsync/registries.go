@@ -58,9 +58,6 @@ func (all registries) close() {
 	}
 }
 
-// loadSharedConfig is loadConfig for a command that has no use for the service blocks.
-func loadSharedConfig(path string) (*config.Config, error) { return loadWith(config.LoadShared, path) }
-
 func daemonLog(cfg *config.Config, w io.Writer) hclog.Logger {
 	return hclog.New(&hclog.LoggerOptions{Level: cfg.LogLevel, JSONFormat: cfg.LogJSON, Output: w})
 }

@@ -130,7 +130,7 @@ func (o runOptions) serve(cmd *cobra.Command, cfg *config.Config, signals superv
 	supervisor := supervise.Supervisor{
 		Daemon:     supervised{Daemon: d, run: front.Run, endpoints: listed},
 		Registries: servers,
-		Serve:      together(append(optional, server.Serve)...),
+		Servers:    append(optional, server.Serve),
 		Config:     cfg,
 		Load:       o.load,
 		Reloaded:   metrics.Reloaded,

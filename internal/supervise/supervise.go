@@ -57,8 +57,8 @@ func CatchSignals() Signals {
 type Supervisor struct {
 	Daemon     Daemon
 	Registries []adapters.Registry
-	// Serve runs the API until its context ends.
-	Serve func(context.Context) error
+	// Servers run the API and the other listeners, each until its context ends.
+	Servers []func(context.Context) error
 	// Config is what the process started with, and Load reads its file again.
 	Config *config.Config
 	Load   func() (*config.Config, error)
@@ -80,7 +80,9 @@ func (s *Supervisor) Run(ctx context.Context) error {
 		}
 		return nil
 	})
-	group.Go(func() error { return s.Serve(running) })
+	for _, serve := range s.Servers {
+		group.Go(func() error { return serve(running) })
+	}
 	var helpers sync.WaitGroup
 	helpers.Go(func() { s.report(running) })
 

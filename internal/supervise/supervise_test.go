@@ -58,7 +58,7 @@ func (r countingRegistry) Release(ctx context.Context) error {
 func newSupervisor(d Daemon) *Supervisor {
 	return &Supervisor{
 		Daemon:  d,
-		Serve:   func(ctx context.Context) error { <-ctx.Done(); return nil },
+		Servers: []func(context.Context) error{func(ctx context.Context) error { <-ctx.Done(); return nil }},
 		Signals: Signals{stop: make(chan os.Signal, 1)},
 		Log:     hclog.NewNullLogger(),
 	}
@@ -88,7 +88,7 @@ func TestWhichEndingsHandRoutingBack(t *testing.T) {
 				s.Signals.stop <- c.signal
 			}
 			if c.serveFails != nil {
-				s.Serve = func(context.Context) error { return c.serveFails }
+				s.Servers = append(s.Servers, func(context.Context) error { return c.serveFails })
 			}
 			if err := s.Run(t.Context()); !errors.Is(err, c.want) || released.Load() != c.released {
 				t.Errorf("got %v after %d releases, want %v after %d", err, released.Load(), c.want, c.released)

@@ -42,6 +42,7 @@ var (
 // Intake passes reports to a Sink, and counts what becomes of them. It is safe for concurrent use.
 type Intake struct {
 	sink     Sink
+	relay    Relay
 	log      hclog.Logger
 	bodyRate *rate.Limiter
 
@@ -53,7 +54,11 @@ type Intake struct {
 
 // NewIntake makes an Intake. Its log hears why datagrams are ignored, since their senders can't.
 func NewIntake(sink Sink, log hclog.Logger) *Intake {
-	return &Intake{sink: sink, log: log, bodyRate: newRateLimit(), dropped: func() uint64 { return 0 }}
+	relay, ok := sink.(Relay)
+	if !ok {
+		relay = direct{sink}
+	}
+	return &Intake{sink: sink, relay: relay, log: log, bodyRate: newRateLimit(), dropped: func() uint64 { return 0 }}
 }
 
 func newRateLimit() *rate.Limiter { return rate.NewLimiter(maxLinesPerS, 2*maxLines) }
@@ -174,29 +179,11 @@ func (r *reader) take(text string, now time.Time, done func(*fault)) {
 		done(failed)
 		return
 	}
-	if relay, ok := r.sink.(Relay); ok {
-		r.pass(relay, now, done)
-		return
-	}
-	accepted := false
-	for i := range r.attempts {
-		outcome := r.sink.Report(r.attempts[i], now)
-		if r.count(outcome, 1); outcome == Accepted {
-			accepted, failed = true, nil
-		} else if !accepted {
-			failed = ignored(shownName(&r.attempts[i]), outcome)
-		}
-	}
-	done(failed)
-}
-
-// pass is the end of take, where outcomes come later.
-func (r *reader) pass(relay Relay, now time.Time, done func(*fault)) {
 	var mu sync.Mutex
 	open, accepted := len(r.attempts), false
 	for i := range r.attempts {
 		name := strings.Clone(shownName(&r.attempts[i]))
-		relay.Pass(r.attempts[i], now, func(outcome Outcome) {
+		r.relay.Pass(r.attempts[i], now, func(outcome Outcome) {
 			r.count(outcome, 1)
 			mu.Lock()
 			defer mu.Unlock()

@@ -46,6 +46,11 @@ type Relay interface {
 	Pass(r Report, now time.Time, done func(Outcome))
 }
 
+// direct is the Relay of a Sink whose outcomes come at once.
+type direct struct{ Sink }
+
+func (d direct) Pass(r Report, now time.Time, done func(Outcome)) { done(d.Report(r, now)) }
+
 // ValidUsed reports whether the amounts are within the limits of a report's used.
 func ValidUsed(used guard.Amounts) bool {
 	for unit, n := range used {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 	"time"
 
@@ -14,6 +13,8 @@ import (
 	"github.com/leodido/go-syslog/v4/rfc3164"
 	"github.com/leodido/go-syslog/v4/rfc5424"
 	"golang.org/x/time/rate"
+
+	"github.com/capsync/capsync/internal/text"
 )
 
 const (
@@ -79,9 +80,6 @@ func (s *Syslog) take(datagram []byte, now time.Time, done func(*fault)) {
 	}
 }
 
-// byteOrderMark may begin an RFC 5424 message.
-const byteOrderMark = "\uFEFF"
-
 // unframe gives the message of a datagram that is within the limits.
 func (s *Syslog) unframe(datagram []byte, now time.Time) (string, *fault) {
 	switch {
@@ -100,7 +98,8 @@ func (s *Syslog) unframe(datagram []byte, now time.Time) (string, *fault) {
 	case *rfc5424.SyslogMessage:
 		message = m.Message
 	}
-	if message == nil || strings.TrimLeft(*message, " "+byteOrderMark) != "{" {
+	// An RFC 5424 message may begin with a byte-order mark.
+	if message == nil || string(bytes.TrimSpace(text.Decode([]byte(*message)))) != "{" {
 		return "", malformed("the datagram is no RFC 3164 or RFC 5424 message that holds a JSON object alone")
 	}
 	return string(bytes.TrimSpace(datagram[brace:])), nil

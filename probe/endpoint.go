@@ -32,7 +32,6 @@ const (
 
 // Target is an instance as its registry describes it. None of it is trusted.
 type Target struct {
-	Service string
 	guard.Key
 	Host string
 	Port int

@@ -24,7 +24,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func targetAt(addr net.Addr) Target {
 	tcp := addr.(*net.TCPAddr)
-	return Target{Service: "api", Key: guard.Key{Node: "n1", ID: "api-1"}, Host: tcp.IP.String(), Port: tcp.Port}
+	return Target{Key: guard.Key{Node: "n1", ID: "api-1"}, Host: tcp.IP.String(), Port: tcp.Port}
 }
 
 // server is a loopback instance that counts its connections.

@@ -138,7 +138,7 @@ func (o *probeOptions) fromRegistry(cmd *cobra.Command, cfg *config.Config) (con
 		warnf(cmd, "probing %s, the first of %d instances: --id chooses another", in.Key, len(found))
 	}
 	service, err := o.block(cfg, in.Tags)
-	return service, probe.Target{Service: o.service, Key: in.Key, Host: in.Host, Port: in.Port, TLS: in.TLS, Meta: in.Meta}, err
+	return service, probe.Target{Key: in.Key, Host: in.Host, Port: in.Port, TLS: in.TLS, Meta: in.Meta}, err
 }
 
 func (o *probeOptions) lookUp(cmd *cobra.Command, cfg *config.Config) (found []adapters.Instance, err error) {
@@ -208,7 +208,7 @@ func (o *probeOptions) aim(cfg probe.Config, address string) (probe.Config, prob
 	if cfg.Kind == probe.KindReceipt && o.id == "" {
 		return cfg, probe.Target{}, errors.New("a receipt names its instance: pass --id")
 	}
-	target := probe.Target{Service: o.service, Key: parseInstanceKey(cmp.Or(o.id, u.Host)), Host: u.Hostname()}
+	target := probe.Target{Key: parseInstanceKey(cmp.Or(o.id, u.Host)), Host: u.Hostname()}
 	// The file's headers go over plain http only if the file says so.
 	if o.config == "" || u.Scheme == "https" || u.Port() == "443" {
 		cfg.Scheme = cmp.Or(cfg.Scheme, u.Scheme)

@@ -18,7 +18,7 @@ import (
 func probeOf(t *testing.T, s *config.Service, e config.Endpoint) *probe.Endpoint {
 	p := testbed.Must(probe.New(s.Probe))
 	t.Cleanup(p.Close)
-	aimed, _ := p.Endpoint(probe.Target{Service: s.Name, Key: guard.Key{ID: e.ID}, Host: e.Host, Port: e.Port, TLS: e.TLS})
+	aimed, _ := p.Endpoint(probe.Target{Key: guard.Key{ID: e.ID}, Host: e.Host, Port: e.Port, TLS: e.TLS})
 	return aimed
 }
 

@@ -71,7 +71,7 @@ func (d *Daemon) update(in *instance, v adapters.Instance, block *config.Service
 		}
 	}
 	in.block, in.address = block, v.Address()
-	in.target = probe.Target{Service: in.pool.service, Key: v.Key, Host: v.Host, Port: v.Port, TLS: v.TLS, Meta: v.Meta}
+	in.target = probe.Target{Key: v.Key, Host: v.Host, Port: v.Port, TLS: v.TLS, Meta: v.Meta}
 	var ofProbe, warnings []string
 	in.endpoint, ofProbe = d.settings.blocks[block].prober.Endpoint(in.target)
 	in.meta, warnings = readMetadata(v.Meta, block.Policy)

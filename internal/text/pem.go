@@ -7,8 +7,8 @@ import (
 	"fmt"
 )
 
-// ReadPEM is ReadFile for certificates and keys.
-func ReadPEM(path string) ([]byte, error) {
+// readPEM is ReadFile for certificates and keys.
+func readPEM(path string) ([]byte, error) {
 	data, err := ReadFile(path)
 	if err == nil && !bytes.Contains(data, []byte("-----BEGIN ")) {
 		err = fmt.Errorf("%s is not a PEM file", path)
@@ -18,8 +18,8 @@ func ReadPEM(path string) ([]byte, error) {
 
 // ReadKeyPair is tls.LoadX509KeyPair for files however they were saved.
 func ReadKeyPair(certFile, keyFile string) (*tls.Certificate, error) {
-	cert, certErr := ReadPEM(certFile)
-	key, keyErr := ReadPEM(keyFile)
+	cert, certErr := readPEM(certFile)
+	key, keyErr := readPEM(keyFile)
 	if err := cmp.Or(certErr, keyErr); err != nil {
 		return nil, err
 	}

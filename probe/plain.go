@@ -78,7 +78,7 @@ func (t *plainTransport) send(conn *plainConn, request *http.Request) (response 
 		err = b.buffer.Flush()
 	}
 	for err == nil && (response == nil || response.StatusCode/100 == 1 && response.StatusCode != http.StatusSwitchingProtocols) {
-		response, err = http.ReadResponse(b.buffer.Reader, request) //nolint:bodyclose // that would read an endless body: b is closed in its place
+		response, err = http.ReadResponse(b.buffer.Reader, request) // to close its body would read an endless one: b is closed in its place
 	}
 	if err != nil {
 		if _ = b.Close(); b.wire.left < 0 {

@@ -16,7 +16,7 @@ var (
 	errUnreachable = errors.New("is unreachable")
 	errNoLeader    = errors.New("has no leader")
 	errRateLimited = errors.New("is limiting requests")
-	errBadName = errors.New("it stays unguarded until it has another name")
+	errBadName     = errors.New("it stays unguarded until it has another name")
 	errDeposed     = errors.New("the service has a new owner")
 )
 

@@ -21,7 +21,7 @@ func TestRouteSendsTheTaskAndShowsTheAnswer(t *testing.T) {
 	s.SetAnswer(answer)
 	wantOutcome(t, "route api --need requests=600,tokens=2e6 --need gpu=0.5 --max-tier free --split --reserve 1m", exitOK,
 		"n1/api-1  10.0.0.1:80  free  requests=600 tokens=2000000\n", "Directive: proceed\n", "capsync route --release r-7f3a\n")
-	want := client.RouteRequest{Service: "api", Reserve: "1m0s", Task: guard.Task{
+	want := client.RouteRequest{Service: "api", Reserve: "1m0s", Wait: "0s", Task: guard.Task{
 		Need: guard.Amounts{"requests": 600, "tokens": 2e6, "gpu": 0.5}, MaxTier: "free", Split: true,
 	}}
 	if got, _ := s.Asked(); !reflect.DeepEqual(got, want) {

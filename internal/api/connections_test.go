@@ -79,7 +79,10 @@ func TestStalledConnectionsLockNobodyOutAndEnd(t *testing.T) {
 		t.Run(name+" locks nobody out", func(t *testing.T) {
 			_, url := crowded(t, time.Hour)
 			client := http.Client{Timeout: testbed.Patience, Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: ca.Pool}}}
-			resp := testbed.Must(client.Get(url + "/healthz"))
+			resp, err := client.Get(url + "/healthz")
+			if err != nil {
+				t.Fatal(err)
+			}
 			if resp.Body.Close(); resp.StatusCode != http.StatusOK {
 				t.Errorf("got %s", resp.Status)
 			}

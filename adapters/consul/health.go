@@ -81,7 +81,7 @@ func (c *client) readPool(ctx context.Context, service string, params url.Values
 	})})
 	// Consul registers names that it then refuses, or redirects, in a URL.
 	if refusal, ok := errors.AsType[api.StatusError](err); ok && (refusal.Code <= http.StatusBadRequest || refusal.Code == http.StatusRequestHeaderFieldsTooLarge) {
-		return nil, 0, fmt.Errorf("read service %.100q: Consul answers %d: %w", service, refusal.Code, errBadName)
+		return nil, 0, fmt.Errorf("read service %.100q at %s: Consul answers %d: %w", service, c.endpoint, refusal.Code, errBadName)
 	}
 	return all, index, c.explain(fmt.Sprintf("read service %q", service), mayRead("service", service), err)
 }

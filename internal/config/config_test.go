@@ -262,10 +262,14 @@ func TestAFileGivesTheSameHoweverItWasSaved(t *testing.T) {
 	}
 }
 
+func TestAWordMayHaveSpacesAroundIt(t *testing.T) {
+	wantEqual(t, "the config", load(t, `log_level = " debug "`), load(t, `log_level = "debug"`))
+}
+
 func TestSecretsLoseWhatEditorsAdd(t *testing.T) {
 	dir := t.TempDir()
 	path := write(t, filepath.Join(dir, "c.hcl"), `consul { token = file("token") }`)
-	for _, saved := range []string{"abc", "abc\n", "\ufeffabc\r\n\r\n", "\xff\xfea\x00b\x00c\x00\r\x00\n\x00"} {
+	for _, saved := range []string{"abc", "abc\n", "abc \t\n  \n", "\ufeffabc\r\n\r\n", "\xff\xfea\x00b\x00c\x00\r\x00\n\x00"} {
 		write(t, filepath.Join(dir, "token"), saved)
 		wantEqual(t, saved, testbed.Must(config.Load(path)).Consul.Token, "abc")
 	}

@@ -100,7 +100,7 @@ func closest(given string, known []string) (string, bool) {
 func choose[T ~string](given string, known ...T) (T, error) {
 	var words []string
 	for _, word := range known {
-		if strings.EqualFold(given, string(word)) {
+		if strings.EqualFold(strings.TrimSpace(given), string(word)) {
 			return word, nil
 		}
 		words = append(words, string(word))

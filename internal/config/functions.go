@@ -46,8 +46,8 @@ func (d *decoder) resolve(path string) string {
 	return filepath.Join(d.dir, path)
 }
 
-// readValue gives a file's text without the line ends that editors add.
+// readValue gives a file's text without the blanks and line ends that editors leave at its end.
 func readValue(path string) (string, error) {
 	content, err := readText(path)
-	return strings.TrimRight(string(content), "\n"), err
+	return strings.TrimRight(string(content), " \t\n"), err
 }

@@ -62,17 +62,13 @@ func readSource(path string, inFolder bool) ([]byte, error) {
 	return nil, fmt.Errorf("%s is empty: for the defaults, leave out --config or write consul {}", path)
 }
 
-// readText gives a text file as UTF-8 with \n line ends, however it was saved.
+// readText refuses a file that is not text.
 func readText(path string) ([]byte, error) {
 	content, err := text.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
 	if bytes.IndexByte(content, 0) >= 0 {
 		return nil, fmt.Errorf("%s is not text in UTF-8, or in UTF-16 with a byte-order mark", path)
 	}
-	content = bytes.ReplaceAll(content, []byte("\r\n"), []byte("\n"))
-	return bytes.ReplaceAll(content, []byte("\r"), []byte("\n")), nil
+	return content, err
 }
 
 // parse reads the syntax that the file's extension names.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 
 	encoding "golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -12,7 +13,7 @@ import (
 // maxFileSize bounds a file of settings, secrets, certificates or keys.
 const maxFileSize = 1 << 20
 
-// ReadFile gives a text file of at most 1 MiB as UTF-8, however it was saved.
+// ReadFile gives a text file of at most 1 MiB as UTF-8 with \n line ends, however it was saved.
 func ReadFile(path string) ([]byte, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -31,7 +32,7 @@ func Read(r io.Reader, name string, limit int) ([]byte, error) {
 	if len(data) > limit {
 		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", name, limit>>20)
 	}
-	return Decode(data), nil
+	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(Decode(data)))), nil
 }
 
 // Decode gives text as UTF-8 with no byte-order mark.

@@ -50,6 +50,14 @@ func TestDecode(t *testing.T) {
 	}
 }
 
+func TestReadGivesOneKindOfLineEnd(t *testing.T) {
+	for _, in := range []string{"a\nb\n", "a\r\nb\r\n", "a\rb\r", "\xff\xfea\x00\r\x00\n\x00b\x00\r\x00"} {
+		if got, err := Read(strings.NewReader(in), "the input", maxFileSize); string(got) != "a\nb\n" || err != nil {
+			t.Errorf("%q gave %q, %v", in, got, err)
+		}
+	}
+}
+
 func TestCleanJSON(t *testing.T) {
 	in, want := "{\n\"支\": \"\u009b\u202e\U000e0041\x7f\\n\"}", "{\n"+`"支": "\u009b\u202e\udb40\udc41\u007f\n"}`
 	if got := string(CleanJSON([]byte(in))); got != want {

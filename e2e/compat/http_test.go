@@ -65,7 +65,10 @@ const oneCall = `service "llm" {
 // post gives the JSON of a request that must succeed.
 func post(t *testing.T, d *capsyncbed.Daemon, path, body string) gjson.Result {
 	t.Helper()
-	resp := testbed.Must(http.Post("http://"+d.Addr+path, "application/json", strings.NewReader(body)))
+	resp, err := http.Post("http://"+d.Addr+path, "application/json", strings.NewReader(body))
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	answer := testbed.Must(io.ReadAll(resp.Body))
 	if resp.StatusCode != http.StatusOK {

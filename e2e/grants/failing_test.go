@@ -87,7 +87,7 @@ func TestABrokenEndpointGetsOnlyTrialsUntilItIsMended(t *testing.T) {
 					t.Fatal("it is not back 30 s after it was mended")
 				}
 			}
-			if !c.call(roomy) || !c.call(roomy) || c.reason("a") == "failing" {
+			if first, second := c.call(roomy), c.call(roomy); !first || !second || c.reason("a") == "failing" {
 				t.Errorf("one success did not bring it back: it is %s", c.reason("a"))
 			}
 		})

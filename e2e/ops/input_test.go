@@ -154,7 +154,10 @@ func TestSlowCallersHoldUpNobody(t *testing.T) {
 		senders = append(senders, stall(fmt.Sprintf("POST /v1/reports HTTP/1.1\r\nContent-Length: %d\r\nConnection: close\r\nExpect: 100-continue\r\n", batchBytes)))
 	}
 	batch := fmt.Sprintf("%*s", batchBytes, `{"address": "127.0.0.1:1", "status": 200}`)
-	resp := testbed.Must(http.Post("http://"+d.Addr+"/v1/reports", "application/json", strings.NewReader(batch)))
+	resp, err := http.Post("http://"+d.Addr+"/v1/reports", "application/json", strings.NewReader(batch))
+	if err != nil {
+		t.Fatal(err)
+	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
 		t.Errorf("a batch of reports behind slow senders got %s", resp.Status)

@@ -128,7 +128,7 @@ service "api" {
 }
 
 func (r floodRig) metric(series string) float64 {
-	_, rest, _ := strings.Cut(string(testbed.Must(r.Daemon.Get("/metrics"))), "\n"+series+" ")
+	_, rest, _ := strings.Cut(string(testbed.Must(r.Get("/metrics"))), "\n"+series+" ")
 	value, _, _ := strings.Cut(rest, "\n")
 	return testbed.Must(strconv.ParseFloat(value, 64))
 }
@@ -153,7 +153,7 @@ func (r floodRig) during(ctx context.Context, load func()) (s strain) {
 	go func() { load(); stop() }()
 	for ; ctx.Err() == nil; time.Sleep(probeInterval) {
 		asked := time.Now()
-		testbed.Must(r.Daemon.Get("/healthz"))
+		testbed.Must(r.Get("/healthz"))
 		s.slowestHealthz = max(s.slowestHealthz, time.Since(asked))
 		pages := strings.Fields(testbed.ReadFile(fmt.Sprintf("/proc/%d/statm", r.Pid())))[1]
 		s.mostMiB = max(s.mostMiB, testbed.Must(strconv.ParseFloat(pages, 64))*float64(os.Getpagesize())/(1<<20))

@@ -100,8 +100,8 @@ func (all *reservations) toStore(final bool) counts.Settled {
 // keep lets a late report settle a reservation that has ended.
 func (all *reservations) keep(p *pool, r *reservation) {
 	reported := r.reported.Load()
-	ids := append(p.ended[reported], r.id)
-	if len(ids) > client.MaxReservations {
+	ids := p.ended[reported]
+	if ids = append(ids, r.id); len(ids) > client.MaxReservations {
 		all.known.Delete(ids[0])
 		ids = ids[1:]
 	}

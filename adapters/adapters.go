@@ -1,6 +1,6 @@
 // Package adapters is the contract between the daemon and a service registry.
 // Each sub-package implements it for one registry, and passes the suite in
-// adaptertest.
+// internal/adaptertest.
 package adapters
 
 import (

@@ -9,9 +9,9 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/adapters/adaptertest"
 	"github.com/capsync/capsync/adapters/etcd"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/adaptertest"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 )
 

@@ -3,8 +3,8 @@ package etcd_test
 import (
 	"testing"
 
-	"github.com/capsync/capsync/adapters/adaptertest"
 	"github.com/capsync/capsync/adapters/etcd"
+	"github.com/capsync/capsync/internal/adaptertest"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 )
 

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/adapters/adaptertest"
 	"github.com/capsync/capsync/adapters/etcd"
+	"github.com/capsync/capsync/internal/adaptertest"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 )

@@ -13,9 +13,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/adapters/adaptertest"
 	"github.com/capsync/capsync/adapters/etcd"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/adaptertest"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
 )

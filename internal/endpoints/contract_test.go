@@ -14,8 +14,8 @@ import (
 	"testing"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/adapters/adaptertest"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/adaptertest"
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/endpoints"
 	"github.com/capsync/capsync/internal/testbed"

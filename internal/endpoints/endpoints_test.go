@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/adapters/adaptertest"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/adaptertest"
 	"github.com/capsync/capsync/internal/endpoints"
 	"github.com/capsync/capsync/internal/testbed"
 )

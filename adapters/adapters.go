@@ -21,6 +21,10 @@ type Registry interface {
 	// Name is a short, stable label for logs and metrics, such as "consul".
 	Name() string
 
+	// FoldsCase is true if letter case makes no difference to service names
+	// and tags. A pool is then reported under one of its spellings.
+	FoldsCase() bool
+
 	// Select says which instances concern capsync. It is called before Run,
 	// and again on a reload. Whatever capsync holds for an instance that is
 	// not (or no longer) Guard is removed; the rest stays without a blip.
@@ -57,13 +61,6 @@ type Registry interface {
 
 	// Close frees the connections.
 	Close() error
-}
-
-// CaseFolder is a Registry that may take "orders" and "Orders" for one name.
-type CaseFolder interface {
-	// FoldsCase is true if letter case makes no difference to service names
-	// and tags. A pool is then reported under one of its spellings.
-	FoldsCase() bool
 }
 
 // Mode is what capsync does about an instance.

@@ -30,9 +30,8 @@ type Registry struct {
 }
 
 var (
-	_ adapters.Registry   = (*Registry)(nil)
-	_ adapters.Elector    = (*Registry)(nil)
-	_ adapters.CaseFolder = (*Registry)(nil)
+	_ adapters.Registry = (*Registry)(nil)
+	_ adapters.Elector  = (*Registry)(nil)
 )
 
 // loop is one of Run's goroutines. It returns when its context ends.

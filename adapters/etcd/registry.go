@@ -38,9 +38,8 @@ type Registry struct {
 }
 
 var (
-	_ adapters.Registry   = (*Registry)(nil)
-	_ adapters.Elector    = (*Registry)(nil)
-	_ adapters.CaseFolder = (*Registry)(nil)
+	_ adapters.Registry = (*Registry)(nil)
+	_ adapters.Elector  = (*Registry)(nil)
 )
 
 // New checks the settings. It does no network I/O.
@@ -62,7 +61,7 @@ func New(cfg Config, catalog Catalog, log hclog.Logger) (*Registry, error) {
 // Name is "etcd:" and the source prefix, which tells a daemon's catalogs apart.
 func (r *Registry) Name() string { return "etcd:" + r.layout.Source }
 
-// FoldsCase implements adapters.CaseFolder. CoreDNS puts each query in lower case, and reads
+// FoldsCase implements adapters.Registry. CoreDNS puts each query in lower case, and reads
 // keys as they are: so keys that differ in case stay separate pools, of which it serves one.
 func (r *Registry) FoldsCase() bool { return r.layout.Format == SkyDNS }
 

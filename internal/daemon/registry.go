@@ -52,9 +52,8 @@ func (r *registry) find(service string) *pool {
 }
 
 func (d *Daemon) newRegistry(r adapters.Registry) *registry {
-	folder, ok := r.(adapters.CaseFolder)
 	return &registry{
-		Registry: r, foldsCase: ok && folder.FoldsCase(), pools: map[string]*pool{},
+		Registry: r, foldsCase: r.FoldsCase(), pools: map[string]*pool{},
 		inbox: inbox{name: r.Name(), log: d.log.With("registry", text.Clean(r.Name())), meter: d.meter, mail: d.mail},
 	}
 }

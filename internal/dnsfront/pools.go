@@ -81,7 +81,7 @@ func newPools(o Options) *pools {
 	for _, r := range o.Registries {
 		if consul, ok := r.(consulRegistry); ok {
 			p.consul = consul
-		} else if folder, ok := r.(adapters.CaseFolder); ok && folder.FoldsCase() {
+		} else if r.FoldsCase() {
 			p.skyDNS = append(p.skyDNS, r) // only a catalog that is served by DNS folds case
 		}
 	}

@@ -73,6 +73,9 @@ func poolsOf(cfg *config.Config) map[string][]adapters.Instance {
 // Name implements adapters.Registry.
 func (*Registry) Name() string { return Name }
 
+// FoldsCase implements adapters.Registry: a service is spelled as its block is.
+func (r *Registry) FoldsCase() bool { return false }
+
 // Dir is the folder of the overrides.
 func (r *Registry) Dir() string { return r.dir }
 

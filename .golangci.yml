@@ -3,7 +3,7 @@ version: "2"
 run:
   tests: true
   allow-parallel-runners: true
-  build-tags: [interop, package, screenshot, systemd, guest]
+  build-tags: [interop, package, screenshot, systemd, guest, upgrade]
 
 linters:
   default: standard
@@ -67,11 +67,11 @@ linters:
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         registries:
-          files: ["${base-path}/adapters/consul/*.go", "${base-path}/adapters/etcd/*.go", "${base-path}/adapters/internal/election/*.go", "!$test"]
+          files: ["${base-path}/adapters/consul/*.go", "${base-path}/adapters/etcd/*.go", "${base-path}/internal/cluster/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/capsync/capsync/adapters$
-            - github.com/capsync/capsync/adapters/internal/election$
+            - github.com/capsync/capsync/internal/cluster$
             - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/internal/setting$
             - github.com/capsync/capsync/internal/text$

@@ -89,7 +89,7 @@ func (v *view) audit(ctx context.Context) {
 				problem = fmt.Errorf("lists of %ss come back filtered: %w", p.Resource, p.missing())
 			}
 			// A token may be meant to see only some services, as long as it sees one.
-			minor := p == allServices && len(v.activeNames()) > 0
+			minor := p == allServices && len(v.activeClaims()) > 0
 			if v.board.set(sourceACL+" "+p.Resource, problem, minor); problem != nil && !minor {
 				rest = auditRetry
 			}
@@ -121,7 +121,7 @@ func (r *Registry) followToken(ctx context.Context, v *view) {
 		if epoch.Err() != nil {
 			epoch = r.client.currentEpoch()
 			v.rereadAll()
-			v.reclaim.raise()
+			v.reclaim.Raise()
 		}
 	}
 }

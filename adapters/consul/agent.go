@@ -29,11 +29,11 @@ type agent struct {
 	upkeepDue atomic.Bool
 	// guarding is true if some service of the node is to be guarded, and claimed says that it has been set.
 	guarding atomic.Bool
-	claimed  signal
+	claimed  adapters.Signal
 	// seatOn is the node whose lock the daemon holds, and seated says that there is one. refuse ends Run.
 	seatOn    identity
 	leaveSeat func()
-	seated    signal
+	seated    adapters.Signal
 	refuse    context.CancelCauseFunc
 }
 
@@ -47,7 +47,7 @@ type localNode struct {
 }
 
 func newAgent(cfg Config, c *client) *agent {
-	return &agent{cfg: cfg, client: c, claimed: newSignal(), seated: newSignal(), leaveSeat: func() {}}
+	return &agent{cfg: cfg, client: c, claimed: adapters.NewSignal(), seated: adapters.NewSignal(), leaveSeat: func() {}}
 }
 
 // guardable is false for the services that Consul and capsync register for themselves.
@@ -103,7 +103,7 @@ func (a *agent) watchNode(ctx context.Context, v *view) {
 		}
 		a.node.Store(node)
 		v.board.fail("node entry", err)
-		v.reclaim.raise()
+		v.reclaim.Raise()
 		return meta, nil
 	}, v.board.failing("node", func(err error) error { return err }))
 }
@@ -128,7 +128,7 @@ func (a *agent) identify(ctx context.Context) (identity, error) {
 
 // claim keeps the view on the names of the node's selected services.
 func (a *agent) claim(ctx context.Context, v *view) {
-	for v.reclaim.wait(ctx) {
+	for v.reclaim.Wait(ctx) {
 		if node := a.node.Load(); node != nil {
 			selector := v.currentSelector()
 			claims := map[string]claim{}
@@ -137,14 +137,15 @@ func (a *agent) claim(ctx context.Context, v *view) {
 				if mode := selector(s.Service, s.Tags); s.Kind != api.ServiceKindConnectProxy && mode != adapters.Ignore {
 					guarding = guarding || mode == adapters.Guard
 					sum := digest(node.name, s.ID, fmt.Sprint(s.ModifyIndex))
-					claims[s.Service] = claim{service: s.Service, digest: claims[s.Service].digest + sum, fence: unfenced}
+					others := claims[poolKey(s.Service)]
+					claims[poolKey(s.Service)] = claim{service: max(others.service, s.Service), digest: others.digest + sum, fence: unfenced}
 				}
 			}
 			a.guarding.Store(guarding)
-			a.claimed.raise()
+			a.claimed.Raise()
 			v.track(slices.Collect(maps.Values(claims)), true)
 		}
 		a.upkeepDue.Store(true)
-		v.pending.raise()
+		v.pending.Raise()
 	}
 }

@@ -41,7 +41,7 @@ type upkeep struct {
 func (a *agent) write(ctx context.Context, v *view) {
 	graced, cancel := withGrace(ctx)
 	defer cancel()
-	a.seated.wait(ctx)
+	a.seated.Wait(ctx)
 	var u upkeep
 	var backoff adapters.Backoff
 	for ctx.Err() == nil {
@@ -54,7 +54,7 @@ func (a *agent) write(ctx context.Context, v *view) {
 		}
 		c, ok := v.take()
 		if !ok {
-			v.pending.waitOr(ctx, time.After(time.Until(u.due)))
+			v.pending.WaitOr(ctx, time.After(time.Until(u.due)))
 			continue
 		}
 		err := a.put(graced, c)

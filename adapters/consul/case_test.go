@@ -52,34 +52,30 @@ func TestSpellingsAreOnePool(t *testing.T) {
 	})
 }
 
-// Daemons of the last release share out each spelling by itself, so all must.
-func TestEachSpellingKeepsItsLockAndOwner(t *testing.T) {
+func TestAllSpellingsHaveOneLockAndOwner(t *testing.T) {
 	t.Parallel()
 	b := newBed(t, consul.ModeCatalog, consulbed.Options{})
-	spellings := []string{"orders", "Orders", "ORDERS", "oRders", "orDers", "ordErs", "ordeRs", "orderS"}
-	for i, name := range spellings {
-		b.add(t, instance(name, fmt.Sprint("i", i)))
-	}
+	spellings := []string{"ORDERS", "Orders", "oRders", "orderS", "orders"}
 	daemons := []*adaptertest.Daemon{b.start(t), b.start(t)}
-	testbed.Eventually(t, "each instance is owned by the daemon that its spelling falls to", func() error {
-		for _, d := range daemons {
-			status := d.LastStatus()
-			owned := map[string]bool{}
-			for _, name := range spellings {
-				for _, in := range d.Instances(name) {
-					owned[in.Service] = owned[in.Service] || in.Owned
+	for i, latest := range spellings {
+		b.add(t, instance(latest, fmt.Sprint("i", i)))
+		testbed.Eventually(t, "one daemon owns every instance", func() error {
+			locks, _, err := b.Client.KV().List("capsync/fleet/locks/", nil)
+			if len(locks) != 1 {
+				return fmt.Errorf("the locks are %v: %w", locks, err)
+			}
+			for _, d := range daemons {
+				var owned []adapters.Instance
+				for _, name := range spellings {
+					owned = append(owned, slices.DeleteFunc(slices.Clone(d.Instances(name)), func(in adapters.Instance) bool { return !in.Owned })...)
+				}
+				if status := d.LastStatus(); (status.Member == string(locks[0].Value)) != (len(owned) == i+1) || len(owned)%(i+1) != 0 {
+					return fmt.Errorf("%s has the lock, and %s owns %d", locks[0].Value, status.Member, len(owned))
 				}
 			}
-			for _, name := range spellings {
-				owner := adapters.Owner(name, status.Members)
-				lock, _, err := b.Client.KV().Get("capsync/fleet/locks/"+name, nil)
-				if len(status.Members) != 2 || lock == nil || string(lock.Value) != owner || owned[name] != (owner == status.Member) {
-					return fmt.Errorf("%s has the lock %+v, and %s owns %v: %w", name, lock, status.Member, owned, err)
-				}
-			}
-		}
-		return nil
-	})
+			return nil
+		})
+	}
 }
 
 func TestLookupIgnoresCase(t *testing.T) {

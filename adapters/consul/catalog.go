@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/cluster"
 )
 
 const (
@@ -31,23 +32,32 @@ type catalog struct {
 	// services maps each name on an agentless node to the tags of all its instances. It is nil before the first answer.
 	services atomic.Pointer[map[string][]string]
 	// registered says that some registration has changed, but not in which service.
-	registered signal
+	registered adapters.Signal
+	// share keeps the locks, and shares is what it last said.
+	share  *cluster.Share
+	shares atomic.Pointer[cluster.Shares]
 }
 
-func newCatalog(v *view) *catalog {
+func (r *Registry) newCatalog(v *view) *catalog {
 	v.role = func(s sighting) role { return role{owns: s.agentless(), tidies: !s.agentRun} }
-	return &catalog{view: v, registered: newSignal()}
+	c := &catalog{view: v, registered: adapters.NewSignal()}
+	c.shares.Store(&cluster.Shares{})
+	c.share = cluster.NewShare(cluster.Sharing{Store: r.memberStore(), Escape: safeName, FoldsCase: true, Member: &r.member, Changed: func(s cluster.Shares) {
+		c.shares.Store(&s)
+		c.board.fail("fleet", s.Problem)
+		c.reclaim.Raise()
+	}})
+	return c
 }
 
 func (c *catalog) loops() []loop {
-	loops := []loop{c.watchServices, c.sweepRegistered, func(ctx context.Context) {
+	loops := []loop{c.watchServices, c.claim, c.sweepRegistered, func(ctx context.Context) {
 		c.watchChecks(ctx, func() string { return "/v1/health/state/" + api.HealthCritical }, `CheckID not matches "^`+checkPrefix+`"`)
 	}}
 	if c.dryRun {
-		return append(loops, c.claimAll)
+		return loops
 	}
-	f := newFleet(c)
-	return append(loops, c.write, f.keepSession, f.watch, f.share)
+	return append(loops, c.write, c.share.Run)
 }
 
 func (c *catalog) watchServices(ctx context.Context) {
@@ -64,9 +74,9 @@ func (c *catalog) watchServices(ctx context.Context) {
 		index = meta.LastIndex
 		// A change that the list shows costs only the reads of the services that it names.
 		if last := c.services.Swap(&services); last == nil || !maps.EqualFunc(*last, services, slices.Equal) {
-			c.reclaim.raise()
+			c.reclaim.Raise()
 		} else if moved {
-			c.registered.raise()
+			c.registered.Raise()
 		}
 		return meta, nil
 	}, c.board.failing("services", func(err error) error {
@@ -75,55 +85,68 @@ func (c *catalog) watchServices(ctx context.Context) {
 }
 
 func (c *catalog) sweepRegistered(ctx context.Context) {
-	for c.registered.wait(ctx) {
-		c.sweep(ctx, quickStep, func(p *pool) bool { return p.active() && !p.watched })
+	for c.registered.Wait(ctx) {
+		c.sweep(ctx, quickStep, func(p *pool) bool { return p.active && !p.watched })
 		adapters.Sleep(ctx, urgentRest)
 	}
 }
 
-// candidate is a service that some daemon should look at.
+// candidate is a pool that some daemon should look at.
 type candidate struct {
-	digest uint64
-	// selected is true if its tags suggest so, and active if a read has shown work to do.
-	selected, active bool
+	// name is that of its lock: the spelling that is claimed already, or else the one nearest to lower case.
+	name     string
+	digest   uint64
+	interest cluster.Interest
 }
 
-// candidates is nil until the services have been listed. One that has left the
-// list stays while it is active: its node may have lost its mark, and kept a check.
-func (c *catalog) candidates() map[string]candidate {
-	services := c.services.Load()
-	if services == nil {
-		return nil
-	}
+// candidates is by poolKey. A pool that has left the list stays while it is active: its node may have lost its mark, and kept a check.
+func (c *catalog) candidates(services map[string][]string) map[string]candidate {
 	selector := c.currentSelector()
-	all := make(map[string]candidate, len(*services))
-	for name, tags := range *services {
-		all[name] = candidate{digest: digest(tags...), selected: selector(name, tags) != adapters.Ignore}
+	all := make(map[string]candidate, len(services))
+	for name, tags := range services {
+		interest := cluster.Look
+		if selector(name, tags) != adapters.Ignore {
+			interest = cluster.Guard
+		}
+		one := all[poolKey(name)]
+		all[poolKey(name)] = candidate{max(one.name, name), one.digest + digest(name) + digest(tags...), max(one.interest, interest)}
 	}
-	for _, name := range c.activeNames() {
-		one := all[name]
-		one.active = true
-		all[name] = one
+	for _, p := range c.activeClaims() {
+		one := all[poolKey(p.service)]
+		all[poolKey(p.service)] = candidate{p.service, one.digest, max(one.interest, cluster.Keep)}
 	}
 	return all
 }
 
-// claimAll takes the place of the fleet in a dry run.
-func (c *catalog) claimAll(ctx context.Context) {
-	for c.reclaim.wait(ctx) {
-		if all := c.candidates(); all != nil {
-			claims := make([]claim, 0, len(all))
-			for name, one := range all {
-				claims = append(claims, claim{service: name, digest: one.digest, fence: unfenced})
-			}
-			c.track(claims, true)
+// claim keeps the view on the pools that fall to this daemon, or in a dry run on all.
+func (c *catalog) claim(ctx context.Context) {
+	for c.reclaim.Wait(ctx) {
+		services, shares := c.services.Load(), c.shares.Load()
+		if services == nil {
+			continue
 		}
+		all := c.candidates(*services)
+		interests := make(map[string]cluster.Interest, len(all))
+		var claims []claim
+		for _, one := range all {
+			interests[one.name] = one.interest
+			fence, mine := shares.Mine[one.name]
+			if c.dryRun {
+				fence, mine = unfenced, true
+			}
+			if mine && (fence != 0 || one.interest != cluster.Guard) {
+				claims = append(claims, claim{service: one.name, digest: one.digest, fence: fence})
+			}
+		}
+		c.share.Want(interests)
+		c.track(claims, shares.Settled || c.dryRun)
+		c.board.share(shares.Member, shares.Members, shares.Owners)
 	}
 }
 
 func (c *catalog) write(ctx context.Context) {
 	var backoff adapters.Backoff
-	for c.pending.wait(ctx) {
+	for c.pending.Wait(ctx) {
 		var batch []change
 		for len(batch) < maxBatch {
 			next, ok := c.take()
@@ -135,7 +158,7 @@ func (c *catalog) write(ctx context.Context) {
 		if len(batch) == 0 {
 			continue
 		}
-		c.pending.raise()
+		c.pending.Raise()
 		if err := c.writeBatch(ctx, batch); isOutage(err) {
 			c.client.pause(ctx, backoff.Next())
 		} else if backoff.Reset(); len(batch) < maxBatch {
@@ -150,7 +173,7 @@ func (c *catalog) writeBatch(ctx context.Context, batch []change) (lastFault err
 	var steps []step
 	ends := make([]int, len(batch))
 	for i, ch := range batch {
-		fence := &api.KVTxnOp{Verb: api.KVCheckIndex, Key: lockKey(ch.service), Index: ch.fence}
+		fence := &api.KVTxnOp{Verb: api.KVCheckIndex, Key: lockKey(ch.claim.service), Index: ch.claim.fence}
 		check := checkFields{Node: ch.key.Node, Name: checkName, ServiceID: ch.key.ID, ServiceName: ch.service}
 		for _, check.CheckID = range ch.remove {
 			steps = append(steps, step{fence, txnOp{Check: &checkOp{api.CheckDelete, check}}})
@@ -181,14 +204,34 @@ func (c *catalog) writeBatch(ctx context.Context, batch []change) (lastFault err
 	return lastFault
 }
 
-// cleanCatalog removes the checks that catalog mode has written. Unless forced,
-// it leaves those of a service that a daemon locks in the meantime.
-func (c *client) cleanCatalog(ctx context.Context, force bool) error {
-	if !force {
-		if err := c.requireNoMembers(ctx); err != nil {
+func (r *Registry) requireNoMembers(ctx context.Context) error {
+	r.mu.Lock()
+	left := r.left
+	r.mu.Unlock()
+	if left != nil {
+		if err := left.Leave(ctx); err != nil {
 			return err
 		}
 	}
+	members, err := cluster.Members(ctx, r.memberStore())
+	if err != nil {
+		return err
+	}
+	if len(members) > 0 {
+		return fmt.Errorf("%w: %s (one that was killed stays a member for up to %v)", adapters.ErrMembersRemain, strings.Join(members, ", "), 2*sessionTTL)
+	}
+	return r.client.require(ctx, "list the daemons", mayRead("key", fleetPrefix))
+}
+
+// cleanCatalog removes the checks that catalog mode has written. Unless forced,
+// it leaves those of a service that a daemon locks in the meantime.
+func (r *Registry) cleanCatalog(ctx context.Context, force bool) error {
+	if !force {
+		if err := r.requireNoMembers(ctx); err != nil {
+			return err
+		}
+	}
+	c := r.client
 	var steps []step
 	params := url.Values{"filter": {`CheckID matches "^` + checkPrefix + `"`}}
 	_, err := c.do(ctx, request{method: http.MethodGet, path: "/v1/health/state/" + api.HealthAny, params: params, read: eachOf(func(found *storedCheck) {

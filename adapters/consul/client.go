@@ -12,14 +12,12 @@ import (
 	"os"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/adapters/internal/election"
 )
 
 const (
@@ -40,10 +38,6 @@ type client struct {
 	endpoint  endpoint
 	// scope holds the datacenter, namespace and partition, as query parameters.
 	scope url.Values
-	// leaving is the session of a Run that has returned, until Consul has ended it.
-	leaving atomic.Pointer[session]
-	// member is the name of Run's latest session, for the peers.
-	member election.Name
 
 	mu       sync.Mutex
 	epoch    context.Context

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/consul/api"
+
+	"github.com/capsync/capsync/internal/cluster"
 )
 
 // This file tells which records no daemon keeps true any more. It takes proof:
@@ -33,7 +35,7 @@ func (a *agent) keepHeartbeat(ctx context.Context, v *view) {
 	var epoch context.Context
 	var absent bool
 	var next <-chan time.Time
-	for a.claimed.waitOr(ctx, next) {
+	for a.claimed.WaitOr(ctx, next) {
 		var err error
 		if !a.guarding.Load() || a.expires() {
 			if epoch = nil; !absent {
@@ -115,11 +117,11 @@ func (v *view) watchHeartbeats(ctx context.Context) {
 func (v *view) watchFleet(ctx context.Context) {
 	const action = "find out whether a daemon still guards the agentless nodes"
 	needs := mayRead("key", fleetPrefix)
-	if !v.sawFleet.wait(ctx) {
+	if !v.sawFleet.Wait(ctx) {
 		return
 	}
 	v.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
-		members, meta, err := v.client.KV().Keys(memberPrefix, "", q)
+		members, meta, err := v.client.KV().Keys(fleetPrefix+cluster.MemberPrefix, "", q)
 		if err != nil {
 			return nil, v.client.explain(action, needs, err)
 		}
@@ -147,6 +149,6 @@ func (v *view) orphaned(s sighting) bool {
 	case s.Record == nil:
 		return false
 	}
-	v.sawFleet.raise()
+	v.sawFleet.Raise()
 	return v.fleetGone.Load()
 }

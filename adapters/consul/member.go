@@ -102,7 +102,7 @@ type change struct {
 	member  *member
 	service string
 	key     guard.Key
-	fence   uint64
+	claim   claim
 	// put is the check to store, if any, and before the routing of the one that it replaces, if any.
 	put             *content
 	before, routing guard.Routing
@@ -165,7 +165,7 @@ func (v *view) consider(m *member) {
 	m.queued = true
 	v.after(wait, func() {
 		v.due.push(m, m.storedRouting == guard.Withhold && (m.want == nil || m.want.Routing != guard.Withhold))
-		v.pending.raise()
+		v.pending.Raise()
 	})
 }
 
@@ -184,7 +184,7 @@ func (v *view) take() (change, bool) {
 		if m.queued = false; !v.guards(m) {
 			m.want = nil
 		}
-		c := change{member: m, service: m.service, key: m.key, fence: m.pool.claimOn(m.service).fence, before: m.storedRouting, remove: m.strays}
+		c := change{member: m, service: m.service, key: m.key, claim: m.pool.claim, before: m.storedRouting, remove: m.strays}
 		if m.want != nil && m.wantSum != m.storedSum {
 			if put, err := m.render(*m.want); err == nil { // Publish has refused those that don't render
 				c.put, c.routing, m.wantSum = &put, m.want.Routing, put.sum()

@@ -87,6 +87,6 @@ func (a *agent) takeSeat(ctx context.Context, node identity) error {
 	lock.leaveGate()
 	a.leaveSeat()
 	a.seatOn, a.leaveSeat = node, lock.leaveSeat
-	a.seated.raise()
+	a.seated.Raise()
 	return nil
 }

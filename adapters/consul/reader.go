@@ -23,14 +23,14 @@ const (
 // read is one reader: it refreshes stale pools until ctx ends.
 func (v *view) read(ctx context.Context) {
 	var backoff adapters.Backoff
-	for v.readable.wait(ctx) {
+	for v.readable.Wait(ctx) {
 		v.mu.Lock()
 		p := v.stale.pop()
 		v.mu.Unlock()
 		if p == nil {
 			continue
 		}
-		v.readable.raise()
+		v.readable.Raise()
 		if err := v.refresh(ctx, p); isOutage(err) {
 			v.client.pause(ctx, backoff.Next())
 		} else {
@@ -85,7 +85,7 @@ func (v *view) refresh(ctx context.Context, p *pool) error {
 	}
 	p.scheduled, p.failingSince = false, time.Time{}
 	p.backoff.Reset()
-	p.wasRead.raise()
+	p.wasRead.Raise()
 	if p.tenure == tenure {
 		v.setUnread(p, false)
 		v.checkReady()
@@ -126,8 +126,7 @@ func (v *view) apply(p *pool, seen []sighting, index, tenure, clock uint64) (ins
 	}
 	members := make(map[guard.Key]*member, len(seen))
 	instances = make([]adapters.Instance, len(seen))
-	var active []string
-	var owned, held, urgent bool
+	var active, owned, urgent bool
 	serving := 0
 	for i, s := range seen {
 		m := p.members[s.Key]
@@ -135,21 +134,15 @@ func (v *view) apply(p *pool, seen []sighting, index, tenure, clock uint64) (ins
 			m = &member{pool: p, key: s.Key}
 		}
 		var r role
-		c := p.claimOn(s.Service)
-		if s.ownable && c.service != "" {
+		if s.ownable {
 			r = v.role(s)
 		}
 		mode := adapters.Ignore
 		if r.owns {
 			mode = v.selector(s.Service, s.Tags)
 		}
-		if mode != adapters.Ignore || r.tidies && len(s.checks) > 0 {
-			held = held || c.fence != 0
-			if !slices.Contains(active, s.Service) {
-				active = append(active, s.Service)
-			}
-		}
-		if c.fence == 0 {
+		active = active || mode != adapters.Ignore || r.tidies && len(s.checks) > 0
+		if p.claim.fence == 0 {
 			r, mode = role{}, adapters.Ignore
 		}
 		m.observe(s, r, mode, clock)
@@ -160,14 +153,12 @@ func (v *view) apply(p *pool, seen []sighting, index, tenure, clock uint64) (ins
 		serving += count(s.Live && (s.Record == nil || s.Record.Routing != guard.Withhold))
 		members[s.Key], instances[i] = m, s.Instance
 	}
-	if !held {
+	if !active || p.claim.fence == 0 {
 		members = nil
 	}
-	for _, c := range p.claims {
-		// There is a lock to take, or one to give up.
-		if is := slices.Contains(active, c.service); is != slices.Contains(p.activeNames, c.service) && (c.fence == 0 || !is) {
-			v.reclaim.raise()
-		}
+	// There is a lock to take, or one to give up.
+	if active != p.active && (p.claim.fence == 0 || !active) {
+		v.reclaim.Raise()
 	}
 	v.setActive(p, active)
 	v.size += len(members) - len(p.members)

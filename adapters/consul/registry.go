@@ -15,6 +15,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/cluster"
 )
 
 // Registry is Consul as an adapters.Registry, which describes its methods in full.
@@ -22,11 +23,15 @@ type Registry struct {
 	cfg    Config
 	client *client
 	log    hclog.Logger
+	// member is the name under which Run shares out the services, for the peers.
+	member cluster.Name
 
 	mu       sync.Mutex
 	selector adapters.Selector
 	// view is nil unless Run is running.
 	view *view
+	// left is the membership of a Run that has returned.
+	left *cluster.Share
 }
 
 var (
@@ -88,8 +93,10 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	for range maxWatches {
 		loops = append(loops, v.watchPools)
 	}
+	var share *cluster.Share
 	if r.cfg.Mode == ModeCatalog {
-		loops = append(loops, newCatalog(v).loops()...)
+		c := r.newCatalog(v)
+		share, loops = c.share, append(loops, c.loops()...)
 	} else {
 		a := newAgent(r.cfg, r.client)
 		a.refuse = refuse
@@ -104,7 +111,7 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.view = nil
+	r.view, r.left = nil, share
 	if err := context.Cause(ctx); errors.Is(err, ErrNodeTaken) {
 		return err
 	}
@@ -172,7 +179,7 @@ func (r *Registry) Cleanup(ctx context.Context, force bool) error {
 	case r.cfg.DryRun:
 		return nil
 	case r.cfg.Mode == ModeCatalog:
-		return r.client.cleanCatalog(ctx, force)
+		return r.cleanCatalog(ctx, force)
 	}
 	a := newAgent(r.cfg, r.client)
 	if force {

@@ -22,7 +22,7 @@ const maxProblems = 3
 
 // board gathers the problems of all loops into one status.
 type board struct {
-	changed signal
+	changed adapters.Signal
 
 	mu       sync.Mutex
 	awaited  map[string]bool
@@ -38,7 +38,7 @@ type problem struct {
 
 func newBoard() *board {
 	return &board{
-		changed:  newSignal(),
+		changed:  adapters.NewSignal(),
 		awaited:  map[string]bool{sourcePools: true, sourceOverrides: true, sourceACL: true},
 		problems: map[string]problem{},
 	}
@@ -61,7 +61,7 @@ func (b *board) set(source string, err error, minor bool) {
 	if err != nil {
 		b.problems[source] = problem{err.Error(), minor}
 	}
-	b.changed.raise()
+	b.changed.Raise()
 }
 
 // failing is the done function of a watch that never ends, and posts its faults here.
@@ -77,7 +77,7 @@ func (b *board) share(member string, members []string, owners map[string]string)
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.shares = adapters.Status{Member: member, Members: members, Owners: owners}
-	b.changed.raise()
+	b.changed.Raise()
 }
 
 func (b *board) status() adapters.Status {
@@ -101,7 +101,7 @@ func (b *board) status() adapters.Status {
 // report tells the observer of each change until ctx ends.
 func (b *board) report(ctx context.Context, o adapters.Observer) {
 	var last adapters.Status
-	for b.changed.wait(ctx) {
+	for b.changed.Wait(ctx) {
 		if status := b.status(); !reflect.DeepEqual(status, last) {
 			last = status
 			o.Status(status)

@@ -1,7 +1,6 @@
 package consul
 
 import (
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -33,10 +32,10 @@ type view struct {
 	role   func(sighting) role
 	dryRun bool
 	// reclaim asks the mode to work out its claims again.
-	reclaim                      signal
-	readable, watchable, pending signal
+	reclaim                      adapters.Signal
+	readable, watchable, pending adapters.Signal
 	// sawFleet says that a pool has a record of another daemon in catalog mode, and fleetGone that no such daemon is left.
-	sawFleet  signal
+	sawFleet  adapters.Signal
 	fleetGone atomic.Bool
 
 	mu       sync.Mutex
@@ -63,9 +62,7 @@ type role struct {
 	owns, tidies bool
 }
 
-// claim is a mode's interest in one spelling of a service's name. Consul serves
-// all spellings as one pool, but each has its own lock and owner: daemons of
-// earlier releases take them for different services.
+// claim is a mode's interest in a pool, under one spelling of its name.
 type claim struct {
 	service string
 	// digest changes when the mode knows that the registrations have.
@@ -83,51 +80,33 @@ func poolKey(service string) string { return strings.ToLower(service) }
 type pool struct {
 	// name is the spelling that it is reported under, for as long as it is in view.
 	name     string
-	claims   []claim
+	claim    claim
 	members  map[guard.Key]*member
 	reported []adapters.Instance
 	index    uint64
-	// activeNames are the claimed spellings with an instance to own or a check to remove.
-	activeNames []string
+	// active is true if it has an instance to own or a check to remove.
+	active bool
 	// urgent is true if a change elsewhere in it may have to bring an instance back.
 	urgent bool
 	// nearlyEmpty is true if few instances serve as well. Its watch then never
 	// pauses, or DNS would be empty for that long when they go.
 	nearlyEmpty atomic.Bool
 	watched     bool
-	// tenure counts changes of its locks. A read or a write of an earlier tenure is void.
+	// tenure counts changes of its lock. A read or a write of an earlier tenure is void.
 	tenure                   uint64
 	unread, retract, dropped bool
 	// isStale asks for a read, and scheduled says that one is queued or under way.
 	isStale, scheduled bool
-	wasRead            signal
+	wasRead            adapters.Signal
 	pace               *rate.Limiter
 	backoff            adapters.Backoff
 	failingSince       time.Time
 }
 
-func (p *pool) active() bool { return len(p.activeNames) > 0 }
-
-// claimOn is the zero claim for a spelling that is not claimed.
-func (p *pool) claimOn(service string) claim {
-	if i := slices.IndexFunc(p.claims, func(c claim) bool { return c.service == service }); i >= 0 {
-		return p.claims[i]
-	}
-	return claim{}
-}
-
-// sameLocks reports whether two lists of claims rest on the same locks.
-func sameLocks(a, b []claim) bool {
-	locked := func(all []claim) []claim {
-		return slices.DeleteFunc(slices.Clone(all), func(c claim) bool { return c.fence <= unfenced })
-	}
-	return slices.EqualFunc(locked(a), locked(b), func(a, b claim) bool { return a.service == b.service && a.fence == b.fence })
-}
-
 func newView(c *client, o adapters.Observer, selector adapters.Selector, dryRun bool) *view {
 	return &view{
 		client: c, observer: o, board: newBoard(), selector: selector, dryRun: dryRun, pools: map[string]*pool{},
-		reclaim: newSignal(), readable: newSignal(), watchable: newSignal(), pending: newSignal(), sawFleet: newSignal(),
+		reclaim: adapters.NewSignal(), readable: adapters.NewSignal(), watchable: adapters.NewSignal(), pending: adapters.NewSignal(), sawFleet: adapters.NewSignal(),
 	}
 }
 
@@ -142,40 +121,37 @@ func (v *view) reselect(selector adapters.Selector) {
 	v.selector = selector
 	v.mu.Unlock()
 	v.rereadAll()
-	v.reclaim.raise()
+	v.reclaim.Raise()
 }
 
 // track makes these the pools in view.
-func (v *view) track(all []claim, complete bool) {
-	byPool := make(map[string][]claim, len(all))
-	for _, c := range all {
-		byPool[poolKey(c.service)] = append(byPool[poolKey(c.service)], c)
-	}
+func (v *view) track(claims []claim, complete bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for key, p := range v.pools {
-		if byPool[key] == nil && !p.dropped {
-			v.newTenure(p)
-			v.setActive(p, nil)
-			p.claims, p.dropped = nil, true
-		}
-	}
-	for key, claims := range byPool {
-		// Lower case comes first, and names a new pool.
-		slices.SortFunc(claims, func(a, b claim) int { return strings.Compare(b.service, a.service) })
+	claimed := make(map[string]bool, len(claims))
+	for _, c := range claims {
+		key := poolKey(c.service)
+		claimed[key] = true
 		p, known := v.pools[key]
 		if !known {
-			p = &pool{name: claims[0].service, wasRead: newSignal(), pace: rate.NewLimiter(rate.Every(readCost), readBurst)}
+			p = &pool{name: c.service, wasRead: adapters.NewSignal(), pace: rate.NewLimiter(rate.Every(readCost), readBurst)}
 			v.pools[key] = p
 		}
 		switch {
-		case slices.Equal(p.claims, claims):
-		case !known || p.dropped || !sameLocks(p.claims, claims):
+		case p.claim == c:
+		case !known || p.dropped || p.claim.fence != c.fence:
 			v.newTenure(p)
 		default:
 			v.markStale(p)
 		}
-		p.claims, p.dropped = claims, false
+		p.claim, p.dropped = c, false
+	}
+	for key, p := range v.pools {
+		if !claimed[key] && !p.dropped {
+			v.newTenure(p)
+			v.setActive(p, false)
+			p.claim, p.dropped = claim{}, true
+		}
 	}
 	v.complete = complete
 	v.checkReady()
@@ -196,12 +172,13 @@ func (v *view) setUnread(p *pool, unread bool) {
 	p.unread = unread
 }
 
-func (v *view) setActive(p *pool, names []string) {
+func (v *view) setActive(p *pool, active bool) {
 	if !p.watched {
-		v.unwatched += count(len(names) > 0) - count(p.active())
+		v.unwatched += count(active) - count(p.active)
 	}
-	if p.activeNames = names; v.unwatched > 0 {
-		v.watchable.raise()
+	p.active = active
+	if v.unwatched > 0 {
+		v.watchable.Raise()
 	}
 }
 
@@ -231,15 +208,16 @@ func (v *view) poolsWhere(match func(*pool) bool) []*pool {
 	return matches
 }
 
-// activeNames lists the spellings that are active, of all pools.
-func (v *view) activeNames() []string {
+// activeClaims lists the claims on the pools that are active.
+func (v *view) activeClaims() (claims []claim) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	var names []string
 	for _, p := range v.pools {
-		names = append(names, p.activeNames...)
+		if p.active {
+			claims = append(claims, p.claim)
+		}
 	}
-	return names
+	return claims
 }
 
 // rereadAll follows a change of selector or token, which can also cure a failing write.
@@ -271,7 +249,7 @@ func (v *view) schedule(p *pool, delay time.Duration) {
 	p.scheduled = true
 	v.after(delay, func() {
 		v.stale.push(p)
-		v.readable.raise()
+		v.readable.Raise()
 	})
 }
 

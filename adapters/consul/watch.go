@@ -27,7 +27,7 @@ const (
 // queries, and never hangs up early: an old agent would count the connection
 // against its limit until the query had run out.
 func (v *view) watchPools(ctx context.Context) {
-	for v.watchable.wait(ctx) {
+	for v.watchable.Wait(ctx) {
 		if p := v.adoptUnwatched(); p != nil {
 			var read uint64
 			v.client.watchClosely(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
@@ -51,7 +51,7 @@ func (v *view) awaitRead(ctx context.Context, p *pool) uint64 {
 		v.mu.Lock()
 		index, due := p.index, p.scheduled
 		v.mu.Unlock()
-		if !due || !p.wasRead.wait(ctx) {
+		if !due || !p.wasRead.Wait(ctx) {
 			return index
 		}
 	}
@@ -60,7 +60,7 @@ func (v *view) awaitRead(ctx context.Context, p *pool) uint64 {
 // neediest is an active pool with no watch, if there is one: by preference, one that is nearly empty.
 func (v *view) neediest() (found *pool) {
 	for _, p := range v.pools {
-		if p.active() && !p.watched {
+		if p.active && !p.watched {
 			if found = p; p.nearlyEmpty.Load() {
 				break
 			}
@@ -76,7 +76,7 @@ func (v *view) adoptUnwatched() *pool {
 	if p != nil {
 		p.watched = true
 		v.unwatched--
-		v.watchable.raise()
+		v.watchable.Raise()
 	}
 	return p
 }
@@ -85,14 +85,14 @@ func (v *view) adoptUnwatched() *pool {
 func (v *view) release(p *pool) bool {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if p.active() {
+	if p.active {
 		if other := v.neediest(); other == nil || !other.nearlyEmpty.Load() || p.nearlyEmpty.Load() {
 			return false
 		}
 		v.unwatched++
 	}
 	p.watched = false
-	v.watchable.raise()
+	v.watchable.Raise()
 	return true
 }
 
@@ -190,7 +190,7 @@ func (v *view) markAll(services, nodes map[string]bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for name := range services {
-		if p := v.pools[poolKey(name)]; p != nil && p.active() {
+		if p := v.pools[poolKey(name)]; p != nil && p.active {
 			v.markStale(p)
 		}
 	}

@@ -109,7 +109,7 @@ func (v *view) planCleanup(fences []fence) (all []change) {
 func (r *Registry) awaitNoMembers(ctx context.Context) error {
 	a := ownAction("look for other daemons")
 	reads := []clientv3.Op{clientv3.OpGet(r.layout.roster, clientv3.WithPrefix())}
-	if left := r.leftAt.Load(); left != 0 {
+	if left := r.members.leftAt.Load(); left != 0 {
 		reads = append(reads, clientv3.OpGet(r.layout.locks, clientv3.WithPrefix(), clientv3.WithMinCreateRev(left+1)))
 	}
 	remaining := map[int64]int64{}

@@ -61,6 +61,13 @@ func (c *change) putLeased(key, value string, present stamp) {
 
 func (c *change) delete(key string) { c.writes = append(c.writes, write{kind: writeDelete, key: key}) }
 
+// deletion removes a key unless it has changed.
+func deletion(p *pool, key string, rev int64) change {
+	c := change{pool: p, fences: []fence{{key: key, rev: rev}}}
+	c.delete(key)
+	return c
+}
+
 func (c change) needsSpace() bool {
 	return slices.ContainsFunc(c.writes, func(w write) bool { return w.kind != writeDelete })
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/cluster"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -31,20 +32,28 @@ const (
 
 // engine is the state of one Run. It lives on Run's goroutine, and outlasts sessions.
 type engine struct {
-	conn      *conn
-	inbox     *inbox
-	observer  adapters.Observer
-	dryRun    bool
-	view      *view
-	watches   watches
-	member    *member
+	conn     *conn
+	inbox    *inbox
+	observer adapters.Observer
+	dryRun   bool
+	view     *view
+	watches  watches
+	// leases has the records, the claims and a leased mirror.
+	leases    *leases
 	committer *committer
-	status    statusKeeper
+	// share keeps the locks by the interests, and shares is what it last said.
+	share     *cluster.Share
+	shares    cluster.Shares
+	interests map[string]cluster.Interest
+	// interestsTold is false while share has not heard the latest.
+	interestsTold bool
+	// status is what the observer has heard.
+	status adapters.Status
 
 	// accepted: the mirror held no foreign key. writable: the permissions were
 	// checked. steady: this session was ready at its last check.
 	accepted, writable, steady bool
-	// awaited is the services that fall to this daemon, but whose lock it doesn't hold yet.
+	// awaited is the services whose lock the daemon holds, but the watch has not shown yet.
 	awaited map[string]struct{}
 	// deferred is the services to plan again when retry fires.
 	deferred map[string]struct{}
@@ -57,15 +66,15 @@ type engine struct {
 func newEngine(r *Registry, o adapters.Observer) *engine {
 	e := &engine{
 		conn: r.conn, inbox: &r.inbox, observer: o, dryRun: r.conn.config.DryRun,
-		view: newView(r.layout, r.log), member: newMember(r.layout, r.conn),
+		view: newView(r.layout, r.log), leases: newLeases(r.conn),
 		committer: newCommitter(r.conn, r.layout.action("write the mirror and the records")),
-		status:    statusKeeper{observer: o}, awaited: map[string]struct{}{}, deferred: map[string]struct{}{},
+		interests: map[string]cluster.Interest{}, awaited: map[string]struct{}{}, deferred: map[string]struct{}{},
 	}
 	e.committer.changed = e.watches.expect
 	e.view.selector = r.inbox.current()
-	if !e.dryRun {
-		e.status.Member, e.status.Owners = e.member.name, map[string]string{}
-	}
+	e.share = cluster.NewShare(cluster.Sharing{Store: r.members, Label: r.layout.Source, Member: &r.member, Changed: func(s cluster.Shares) {
+		r.inbox.update(func(in *inbox) { in.shares = &s })
+	}})
 	return e
 }
 
@@ -73,11 +82,6 @@ func newEngine(r *Registry, o adapters.Observer) *engine {
 func (e *engine) step(ctx context.Context) error {
 	e.takeInbox()
 	e.reportOverrides()
-	if e.view.membersChanged && !e.dryRun {
-		e.status.setMembers(slices.Sorted(maps.Keys(e.view.members)))
-		e.view.membersChanged = false
-		e.view.dirtyAll()
-	}
 	var changes []change
 	e.steps++
 	for _, p := range slices.SortedFunc(maps.Keys(e.view.dirty), func(a, b *pool) int { return cmp.Compare(a.lastStep, b.lastStep) }) {
@@ -87,24 +91,27 @@ func (e *engine) step(ctx context.Context) error {
 			break
 		}
 	}
-	if !e.dryRun && !e.member.holds(e.view.members[e.member.name]) {
-		rev, err := e.member.join(ctx)
-		e.watches.expect(e.member.key(), rev)
-		e.view.dirtyAll() // the changes just planned are dropped
-		return err
+	if !e.interestsTold {
+		e.share.Want(maps.Clone(e.interests))
+		e.interestsTold = true
 	}
 	if err := e.write(ctx, changes); err != nil {
 		return err
 	}
-	if len(e.awaited) == 0 && len(e.view.dirty) == 0 && len(e.deferred) == 0 {
-		e.status.succeed(e.view.layout)
+	switch {
+	case e.shares.Problem != nil:
+		e.fail(e.shares.Problem)
+	case (e.shares.Settled || e.dryRun) && len(e.awaited)+len(e.view.dirty)+len(e.deferred) == 0:
+		e.setReady(true, e.caution())
 	}
-	e.status.flush()
 	return nil
 }
 
 func (e *engine) takeInbox() {
-	selector, records := e.inbox.take()
+	selector, records, shares := e.inbox.take()
+	if shares != nil {
+		e.takeShares(*shares)
+	}
 	if selector != nil {
 		e.view.reselect(selector)
 	}
@@ -138,7 +145,7 @@ func (e *engine) reportOverrides() {
 	e.observer.Overrides(all)
 }
 
-// visit settles who owns a pool, tells the observer, and gives the changes to make.
+// visit says what interest the daemon has in a pool, tells the observer, and gives the changes to make.
 func (e *engine) visit(p *pool) []change {
 	inUse, selected := p.prune(), p.selected()
 	if len(p.entries) == 0 && !p.lock.exists() && !p.claim.exists() {
@@ -148,29 +155,48 @@ func (e *engine) visit(p *pool) []change {
 		e.report(p, selected)
 		return nil
 	}
-	assigned := inUse && adapters.Owner(p.service, e.status.Members) == e.member.name
-	locked := e.member.holds(p.lock)
-	e.report(p, assigned && locked && selected)
-	e.status.setOwner(p, selected)
-	if delete(e.awaited, p.service); assigned && !locked {
+	e.noteInterest(p.service, inUse, selected)
+	// A view that shows the lock also shows all that the last owner wrote beside it.
+	held := int64(e.shares.Mine[p.service])
+	locked := held != 0 && held == p.lock.rev
+	e.report(p, locked && selected)
+	delete(e.awaited, p.service)
+	if inUse && held != 0 && !locked {
 		e.awaited[p.service] = struct{}{}
 	}
 
 	switch {
-	case locked && !assigned:
-		return []change{e.member.planUnlock(p, inUse)}
-	case !assigned || !locked && p.lock.exists():
+	case !inUse && e.leases.holds(p.claim):
+		// The claim goes with the records: it stays for the next owner, unless the pool is gone.
+		return []change{deletion(p, claimsPrefix+p.service, p.claim.rev)}
+	case !inUse || !locked:
 		return nil
 	}
-	var changes []change
-	if locked {
-		changes = e.plan(p)
-	}
-	if c := e.member.planLock(p, e.view.members[e.member.name]); len(c.writes) > 0 {
+	changes := e.plan(p)
+	if p.place == placeShared && !e.leases.holds(p.claim) {
+		c := change{pool: p, fences: []fence{{key: claimsPrefix + p.service, rev: p.claim.rev}, e.view.lockFence(p)}}
+		c.putLeased(claimsPrefix+p.service, e.view.id, p.claim)
 		changes = append(changes, c)
 	}
 	return changes
 }
+
+// noteInterest wants a lock for every pool in use: one that no daemon guards must be mirrored too.
+func (e *engine) noteInterest(service string, inUse, selected bool) {
+	before := e.interests[service]
+	switch {
+	case selected:
+		e.interests[service] = cluster.Guard
+	case inUse:
+		e.interests[service] = cluster.Keep
+	default:
+		delete(e.interests, service)
+	}
+	e.interestsTold = e.interestsTold && e.interests[service] == before
+}
+
+// lockFence holds while the pool's lock is as last seen.
+func (v *view) lockFence(p *pool) fence { return fence{key: v.locks + p.service, rev: p.lock.rev} }
 
 // report also forgets the records of instances that the daemon is told it no longer decides for.
 func (e *engine) report(p *pool, owned bool) {
@@ -193,7 +219,7 @@ func (e *engine) plan(p *pool) []change {
 	if time.Now().Before(e.fullUntil) {
 		most = len(p.entries) // only deletes will be made, and the others must not crowd them out
 	}
-	changes, emptying := e.view.planPool(p, e.member.leases, most, e.member.fences(p, e.view.members[e.member.name])...)
+	changes, emptying := e.view.planPool(p, e.leases, most, e.view.lockFence(p))
 	// The pool gets its next turn once the watch shows these changes. The daemon isn't ready while some wait to be mirrored.
 	if len(changes) == maxTurn && changes[maxTurn-1].adds {
 		e.postpone(p)
@@ -228,7 +254,7 @@ func (e *engine) write(ctx context.Context, changes []change) error {
 	err := e.commit(ctx, changes)
 	if errors.Is(err, rpctypes.ErrLeaseNotFound) {
 		e.view.dirtyAll()
-		return e.member.dropLapsed(ctx)
+		return e.leases.dropLapsed(ctx)
 	}
 	if err == nil || ctx.Err() != nil {
 		return err
@@ -238,7 +264,7 @@ func (e *engine) write(ctx context.Context, changes []change) error {
 		return err
 	}
 	e.fullUntil = time.Now().Add(fullPause)
-	e.status.fail(err)
+	e.fail(err)
 	for _, c := range changes {
 		e.postpone(c.pool) // not at once: past its quota, etcd 3.4 refuses deletes in a transaction too
 	}
@@ -246,7 +272,7 @@ func (e *engine) write(ctx context.Context, changes []change) error {
 }
 
 func (e *engine) commit(ctx context.Context, changes []change) error {
-	if err := e.member.assign(ctx, changes, e.view.keysOn); err != nil {
+	if err := e.leases.assign(ctx, changes, e.view.keysOn); err != nil {
 		return err
 	}
 	written, _, err := e.committer.commit(ctx, changes)

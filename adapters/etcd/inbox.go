@@ -5,16 +5,18 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/cluster"
 )
 
-// inbox carries the daemon's wishes to the engine without ever blocking the daemon.
+// inbox carries the daemon's wishes, and its shares, to the engine without ever blocking the sender.
 type inbox struct {
-	wake chan struct{}
+	wake adapters.Signal
 
 	mu         sync.Mutex
 	selector   adapters.Selector
 	reselected bool
 	records    map[recordID]*guard.Record
+	shares     *cluster.Shares
 }
 
 type recordID struct{ service, id string }
@@ -41,10 +43,7 @@ func (in *inbox) update(edit func(*inbox)) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	edit(in)
-	select {
-	case in.wake <- struct{}{}:
-	default:
-	}
+	in.wake.Raise()
 }
 
 func (in *inbox) current() adapters.Selector {
@@ -54,13 +53,14 @@ func (in *inbox) current() adapters.Selector {
 	return in.selector
 }
 
-// take empties the inbox. The selector is nil unless there is a new one.
-func (in *inbox) take() (selector adapters.Selector, records map[recordID]*guard.Record) {
+// take empties the inbox. The selector and the shares are nil unless there are new ones.
+func (in *inbox) take() (selector adapters.Selector, records map[recordID]*guard.Record, shares *cluster.Shares) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.reselected {
 		selector = in.selector
 	}
 	records, in.records, in.reselected = in.records, nil, false
-	return selector, records
+	shares, in.shares = in.shares, nil
+	return selector, records, shares
 }

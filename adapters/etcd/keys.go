@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"net/url"
+
+	"github.com/capsync/capsync/internal/cluster"
 )
 
 // The prefixes that all catalogs share.
@@ -30,6 +32,7 @@ const (
 //	claims/<service>                             the catalog that those records are from
 //	catalogs/<catalog>/verdicts/<service>/<id>   a record of any other catalog
 //	catalogs/<catalog>/members/<name>            the source prefix, for each daemon
+//	catalogs/<catalog>/membership/<name>         the services that it has a block for
 //	catalogs/<catalog>/locks/<service>           the owner's name
 //	catalogs/<catalog>/marks/<path>              mirrored or withheld
 //
@@ -37,17 +40,17 @@ const (
 type layout struct {
 	Catalog
 	id string
-	// roster (the members), locks and marks are the catalog's own prefixes. So is aside, for
+	// own is the catalog's prefix, which has roster (the members), locks and marks. It has aside too, for
 	// the records of a service whose name another catalog has claimed.
-	roster, locks, marks, aside string
+	own, roster, locks, marks, aside string
 }
 
 func newLayout(c Catalog) layout {
 	c.Source, c.Advertise = withSlash(c.Source), withSlash(c.Advertise)
 	sum := sha256.Sum256([]byte(c.Source + "\x00" + c.Advertise))
 	id := hex.EncodeToString(sum[:6])
-	own := catalogsPrefix + id
-	return layout{Catalog: c, id: id, roster: own + "/members/", locks: own + "/locks/", marks: own + "/marks/", aside: own + "/verdicts/"}
+	own := catalogsPrefix + id + "/"
+	return layout{Catalog: c, id: id, own: own, roster: own + cluster.MemberPrefix, locks: own + cluster.LockPrefix, marks: own + "marks/", aside: own + "verdicts/"}
 }
 
 // freezes is true if the catalog has a mirror that outlasts the daemons.

@@ -3,7 +3,6 @@ package etcd
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/cluster"
 )
 
 const (
@@ -29,13 +29,11 @@ type leases struct {
 	held map[clientv3.LeaseID]bool
 	// ids is the held leases, oldest first. The renewer reads it, so it is replaced and never edited.
 	ids     atomic.Pointer[[]clientv3.LeaseID]
-	granted chan struct{}
-	// renewed hears of each round of renewals: when it was sent, and whether a lease had lapsed.
-	renewed func(sent time.Time, lapsed bool)
+	granted adapters.Signal
 }
 
 func newLeases(c *conn) *leases {
-	l := &leases{conn: c, granted: make(chan struct{}, 1), renewed: func(time.Time, bool) {}}
+	l := &leases{conn: c, granted: adapters.NewSignal()}
 	l.set(nil)
 	return l
 }
@@ -71,10 +69,7 @@ func (l *leases) grow(ctx context.Context, n int) error {
 		return err // the leases that were granted lapse unused
 	}
 	l.set(slices.Concat(l.all(), fresh))
-	select {
-	case l.granted <- struct{}{}:
-	default:
-	}
+	l.granted.Raise()
 	return nil
 }
 
@@ -118,29 +113,24 @@ func (l *leases) dropLapsed(ctx context.Context) error {
 	return nil
 }
 
-// keepAlive renews the leases until stop is called. It never gives one up, as the client's own KeepAlive
-// does by its clock: etcd extends every lease after an outage. A real loss shows in the watch.
-func (l *leases) keepAlive(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	var renewer sync.WaitGroup
-	renewer.Go(func() {
-		var backoff adapters.Backoff
-		for adapters.Sleep(ctx, min(backoff.Next(), l.conn.config.leaseTTL()/3)) {
-			if client := l.conn.client.Load(); client != nil && len(l.all()) > 0 && l.renew(ctx, client) {
-				backoff.Reset()
-			}
+// keepAlive renews the leases until ctx ends, and tells of each round. It never gives one up, as the client's
+// own KeepAlive does by its clock: etcd extends every lease after an outage. A real loss shows in the watch.
+func (l *leases) keepAlive(ctx context.Context, renewed func(sent time.Time, err error)) {
+	var backoff adapters.Backoff
+	for adapters.Sleep(ctx, min(backoff.Next(), l.conn.config.leaseTTL()/3)) {
+		if client := l.conn.client.Load(); client != nil && len(l.all()) > 0 && l.renew(ctx, client, renewed) {
+			backoff.Reset()
 		}
-	})
-	return func() { cancel(); renewer.Wait() }
+	}
 }
 
 // renew goes on until its stream fails, and reports whether a round was completed.
 // It keeps to one stream, since each new one logs in again, which is a Raft write.
-func (l *leases) renew(ctx context.Context, client *clientv3.Client) (worked bool) {
+func (l *leases) renew(ctx context.Context, client *clientv3.Client, renewed func(time.Time, error)) (worked bool) {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(ctx))
 	defer cancel()
 	stream, err := clientv3.RetryLeaseClient(client).LeaseKeepAlive(ctx)
-	for err == nil && l.renewAll(stream, cancel) == nil {
+	for err == nil && l.renewAll(stream, cancel, renewed) == nil {
 		worked = true
 		select {
 		case <-time.After(l.conn.config.leaseTTL() / 3):
@@ -153,9 +143,10 @@ func (l *leases) renew(ctx context.Context, client *clientv3.Client) (worked boo
 }
 
 // renewAll calls abort, which must end the stream, if the answers take too long.
-func (l *leases) renewAll(stream pb.Lease_LeaseKeepAliveClient, abort func()) error {
+func (l *leases) renewAll(stream pb.Lease_LeaseKeepAliveClient, abort func(), renewed func(time.Time, error)) error {
 	defer time.AfterFunc(callTimeout, abort).Stop()
-	sent, lapsed := time.Now(), false
+	sent := time.Now()
+	var lapsed error
 	for batch := range slices.Chunk(l.all(), maxRenewals) {
 		for _, id := range batch {
 			if err := stream.Send(&pb.LeaseKeepAliveRequest{ID: int64(id)}); err != nil {
@@ -167,9 +158,11 @@ func (l *leases) renewAll(stream pb.Lease_LeaseKeepAliveClient, abort func()) er
 			if err != nil {
 				return err
 			}
-			lapsed = lapsed || resp.TTL <= 0
+			if resp.TTL <= 0 {
+				lapsed = cluster.ErrLapsed
+			}
 		}
 	}
-	l.renewed(sent, lapsed)
+	renewed(sent, lapsed)
 	return nil
 }

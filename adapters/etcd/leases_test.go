@@ -15,10 +15,10 @@ import (
 )
 
 // crowdSize is enough instances for many leases, and crowdKeys is their leased keys: a record and a
-// mirror key for each, a lock and a claim for each of 50 services, and the member's key.
+// mirror key for each, a lock and a claim for each of 50 services, and the member's two.
 const (
 	crowdSize = 100
-	crowdKeys = 2*crowdSize + 2*50 + 1
+	crowdKeys = 2*crowdSize + 2*50 + 2
 )
 
 func crowdName(i int) (service, id string) { return fmt.Sprint("service-", i%50), fmt.Sprint("i-", i) }
@@ -102,9 +102,15 @@ func TestTheLossOfAnyOneLeaseIsMended(t *testing.T) {
 	b := crowdBed(t)
 	d := b.start(t)
 	routeCrowd(t, d, guard.Advertise)
-	on, _ := b.keysOnLeases(t)
-	for lease := range on {
-		testbed.Must(b.Client.Revoke(t.Context(), lease))
+	// A daemon that loses a lease of its locks replaces the others too, so each is found by one of its keys.
+	keyOn := map[int64]string{}
+	for _, kv := range b.List(t, "/").Kvs {
+		if kv.Lease != 0 && keyOn[kv.Lease] == "" {
+			keyOn[kv.Lease] = string(kv.Key)
+		}
+	}
+	for _, key := range keyOn {
+		testbed.Must(b.Client.Revoke(t.Context(), clientv3.LeaseID(b.List(t, key).Kvs[0].Lease)))
 		// A daemon publishes again when it is told that a pool is its own again.
 		testbed.Eventually(t, "every key is back", func() error {
 			for i := range crowdSize {

@@ -13,9 +13,7 @@ import (
 type pool struct {
 	service string
 	entries map[string]*entry
-	// lock is held by the member named holder.
-	lock   stamp
-	holder string
+	lock    stamp
 	// claim gives one catalog the use of the name under verdictsPrefix. The
 	// others' place is aside.
 	claim stamp

@@ -9,15 +9,14 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/adapters/internal/election"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/cluster"
 )
 
 // overrideSlack is how long an override's key outlasts it, for clocks that differ.
@@ -31,10 +30,10 @@ type Registry struct {
 	conn   *conn
 	log    hclog.Logger
 	inbox  inbox
-	// leftAt is the revision at which Run left the membership, 0 if it hasn't.
-	leftAt atomic.Int64
+	// members has the keys by which the catalog's daemons share it out.
+	members *store
 	// member is the name under which Run joins, for the peers.
-	member election.Name
+	member cluster.Name
 }
 
 var (
@@ -51,10 +50,11 @@ func New(cfg Config, catalog Catalog, log hclog.Logger) (*Registry, error) {
 	if log == nil {
 		log = hclog.NewNullLogger()
 	}
+	l, c := newLayout(catalog), &conn{config: cfg, urls: urls, building: make(chan struct{}, 1)}
 	return &Registry{
-		layout: newLayout(catalog), log: log,
-		conn:  &conn{config: cfg, urls: urls, building: make(chan struct{}, 1)},
-		inbox: inbox{wake: make(chan struct{}, 1), selector: ignoreAll},
+		layout: l, log: log, conn: c,
+		members: &store{conn: c, prefix: l.own, action: ownAction("share out the services")},
+		inbox:   inbox{wake: adapters.NewSignal(), selector: ignoreAll},
 	}, nil
 }
 

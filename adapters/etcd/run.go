@@ -3,6 +3,7 @@ package etcd
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/capsync/capsync/adapters"
@@ -21,16 +22,15 @@ const (
 // holds keys that capsync didn't write.
 func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	e := newEngine(r, o)
-	r.member.Set(e.member.name)
-	defer e.member.keepAlive(ctx)()
-	defer func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
-		defer cancel()
-		rev, err := e.member.leave(ctx)
-		if r.leftAt.Store(rev); err != nil {
-			r.log.Warn("the other daemons will take over only when this one's lease lapses", "error", err)
-		}
-	}()
+	ctx, stop := context.WithCancel(ctx)
+	var helpers sync.WaitGroup
+	defer helpers.Wait()
+	defer stop()
+	// The records' leases are left to lapse, so that the next owner can adopt them.
+	helpers.Go(func() { e.leases.keepAlive(ctx, func(time.Time, error) {}) })
+	if !e.dryRun {
+		helpers.Go(func() { e.share.Run(ctx) })
+	}
 	var backoff adapters.Backoff
 	for {
 		err := e.session(ctx)
@@ -43,7 +43,7 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 			// A fault that the next session cures, such as an expired token, is no news.
 			r.log.Debug("listing again", "cause", err)
 		default:
-			e.status.fail(err)
+			e.fail(err)
 		}
 		e.writable = e.writable && errors.Is(err, errListAgain)
 		if e.steady {

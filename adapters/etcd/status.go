@@ -4,55 +4,38 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/cluster"
 	"github.com/capsync/capsync/internal/text"
 )
 
-// statusKeeper tells the observer of the status when it has changed.
-type statusKeeper struct {
-	adapters.Status
-	observer adapters.Observer
-	changed  bool
-}
+func (e *engine) fail(err error) { e.setReady(false, text.Clean(err.Error())) }
 
-func (s *statusKeeper) fail(err error) {
-	s.set(false, text.Clean(err.Error()))
-	s.flush()
-}
-
-func (s *statusKeeper) succeed(l layout) {
-	var caution string
-	if len(s.Members) == 1 && l.freezes() {
-		caution = "this daemon alone keeps the mirror " + text.Clean(l.Advertise) + ", which freezes if it stops: run a second"
+// caution is the problem of a catalog that is ready.
+func (e *engine) caution() string {
+	if len(e.shares.Members) == 1 && e.view.freezes() {
+		return "this daemon alone keeps the mirror " + text.Clean(e.view.Advertise) + ", which freezes if it stops: run a second"
 	}
-	s.set(true, caution)
+	return ""
 }
 
-func (s *statusKeeper) set(ready bool, problem string) {
-	s.changed = s.changed || s.Ready != ready || s.Problem != problem
-	s.Ready, s.Problem = ready, problem
-}
-
-func (s *statusKeeper) setMembers(members []string) {
-	s.changed = s.changed || !slices.Equal(s.Members, members)
-	s.Members = members
-}
-
-func (s *statusKeeper) setOwner(p *pool, selected bool) {
-	owner := ""
-	if selected {
-		owner = p.holder
-	}
-	s.changed = s.changed || s.Owners[p.service] != owner
-	if s.Owners[p.service] = owner; owner == "" {
-		delete(s.Owners, p.service)
+func (e *engine) setReady(ready bool, problem string) {
+	if e.status.Ready != ready || e.status.Problem != problem {
+		e.status.Ready, e.status.Problem = ready, problem
+		e.observer.Status(e.status)
 	}
 }
 
-func (s *statusKeeper) flush() {
-	if s.changed {
-		status := s.Status
-		status.Owners, s.changed = maps.Clone(s.Owners), false
-		s.observer.Status(status)
+// takeShares marks the pools whose lock the daemon has taken or lost, and tells the observer who owns what.
+func (e *engine) takeShares(now cluster.Shares) {
+	was := e.shares
+	for service, p := range e.view.pools {
+		if now.Mine[service] != was.Mine[service] {
+			e.view.dirty[p] = struct{}{}
+		}
+	}
+	e.shares = now
+	if was.Member != now.Member || !slices.Equal(was.Members, now.Members) || !maps.Equal(was.Owners, now.Owners) {
+		e.status.Member, e.status.Members, e.status.Owners = now.Member, now.Members, now.Owners
+		e.observer.Status(e.status)
 	}
 }

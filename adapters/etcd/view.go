@@ -27,13 +27,12 @@ type view struct {
 	// listing counts the times that everything was listed.
 	listing   uint32
 	pools     map[string]*pool
-	members   map[string]stamp
 	overrides map[string]storedOverride
 	// keysOn counts the pools' keys on each lease.
 	keysOn map[clientv3.LeaseID]int
 
-	dirty                            map[*pool]struct{}
-	membersChanged, overridesChanged bool
+	dirty            map[*pool]struct{}
+	overridesChanged bool
 }
 
 // stamp is what the view keeps of any key. The zero value is a key that doesn't exist.
@@ -55,7 +54,7 @@ type storedOverride struct {
 func newView(l layout, log hclog.Logger) *view {
 	return &view{
 		layout: l, log: log, seed: maphash.MakeSeed(), selector: ignoreAll,
-		pools: map[string]*pool{}, members: map[string]stamp{}, overrides: map[string]storedOverride{},
+		pools: map[string]*pool{}, overrides: map[string]storedOverride{},
 		keysOn: map[clientv3.LeaseID]int{}, dirty: map[*pool]struct{}{}, overridesChanged: true,
 	}
 }
@@ -97,18 +96,12 @@ func (v *view) apply(key string, kv *mvccpb.KeyValue) {
 	case under(v.locks):
 		p := v.pool(rest)
 		v.restamp(p, &p.lock, s)
-		p.holder = string(value)
 	case under(claimsPrefix):
 		p := v.pool(rest)
 		v.restamp(p, &p.claim, s)
 		p.place = placeShared
 		if s.exists() && string(value) != v.id {
 			p.place = placeAside
-		}
-	case under(v.roster):
-		v.membersChanged = v.membersChanged || v.members[rest].rev != s.rev
-		if v.members[rest] = s; !s.exists() {
-			delete(v.members, rest)
 		}
 	case under(overridesPrefix):
 		v.applyOverride(key, s, value)
@@ -254,9 +247,6 @@ func (v *view) sweep() {
 				drop(stored.stamp, "", v.recordKey(e, place(at)))
 			}
 		}
-	}
-	for name, s := range v.members {
-		drop(s, v.roster, name)
 	}
 	for key, stored := range v.overrides {
 		drop(stored.stamp, "", key)

@@ -4,12 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/cluster"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
@@ -52,7 +53,7 @@ func (s *scene) awaitShares(pairs []rig.Pair, daemons ...*capsyncbed.Daemon) map
 			}
 			for _, p := range pairs {
 				service := p.Short.Name
-				owner := adapters.Owner(service, r.Members)
+				owner := cluster.Owner(service, r.Members)
 				if !r.Ready || len(r.Members) != len(daemons) || r.Owners[service] != owner || probed[service] != (owner == r.Member) {
 					return fmt.Errorf("a daemon probes %v, with the status %+v", probed, r)
 				}
@@ -159,4 +160,31 @@ func TestJoinLeaveAndCleanup(t *testing.T) {
 		s.awaitHandedBack(p)
 	}
 	s.awaitNothingLost()
+}
+
+func TestAServiceGoesOnlyToADaemonWithABlockForIt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, rig.Catalog, consulbed.Options{})
+	var apis, webs []rig.Pair
+	for i := range 6 {
+		apis, webs = append(apis, s.AddPair(fmt.Sprint("api-", i))), append(webs, s.AddPair(fmt.Sprint("web-", i)))
+	}
+	apiConfig := s.Config()
+	webConfig := strings.Replace(apiConfig, `"api*"`, `"web*"`, 1)
+	first, second := s.Start(), capsyncbed.StartReady(t, webConfig)
+	for _, p := range slices.Concat(apis, webs) {
+		s.awaitRight(p)
+	}
+
+	// Two reloads swap the blocks. Between them, no daemon has one for api.
+	s.Must(first.WriteConfig(webConfig))
+	first.Signal(syscall.SIGHUP)
+	for _, p := range apis {
+		testbed.Eventually(t, "a service that nobody guards is handed back", s.Unguarded(p))
+	}
+	s.Must(second.WriteConfig(apiConfig))
+	second.Signal(syscall.SIGHUP)
+	for _, p := range slices.Concat(apis, webs) {
+		s.awaitRight(p)
+	}
 }

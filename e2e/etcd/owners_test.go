@@ -3,11 +3,12 @@ package etcd_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
-	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/cluster"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
 	"github.com/capsync/capsync/internal/testbed/etcdbed"
@@ -25,7 +26,7 @@ func (s *scene) awaitOwner(daemons ...*capsyncbed.Daemon) (owner *capsyncbed.Dae
 			}
 			r := status.Registries[0]
 			owns := r.Owners["api"] == r.Member
-			if len(r.Members) != len(daemons) || r.Owners["api"] != adapters.Owner("api", r.Members) || owns != (len(status.Instances) > 0) {
+			if len(r.Members) != len(daemons) || r.Owners["api"] != cluster.Owner("api", r.Members) || owns != (len(status.Instances) > 0) {
 				return fmt.Errorf("a status is %+v", status)
 			}
 			if owns {
@@ -77,4 +78,24 @@ func TestAFrozenOwnerWritesNothingStale(t *testing.T) {
 			s.Errorf("a's mirror key was written: %v", events)
 		}
 	})
+}
+
+func TestAServiceGoesOnlyToADaemonWithABlockForIt(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, etcdbed.Options{})
+	var guarded, others []rig.Pair
+	for i := range 6 {
+		guarded = append(guarded, s.AddPair(fmt.Sprint("api-", i)), s.AddPair(fmt.Sprint("web-", i)))
+		others = append(others, s.AddPair(fmt.Sprint("other-", i)))
+	}
+	daemons := []*capsyncbed.Daemon{s.Start(), capsyncbed.StartReady(t, strings.Replace(s.Config(), `"api*"`, `"web*"`, 1))}
+	for _, p := range guarded {
+		testbed.Eventually(t, p.Fine.Name+" is guarded", s.Guarded(p))
+	}
+	for _, p := range others {
+		testbed.Eventually(t, p.Fine.Name+" is mirrored whole", s.Unguarded(p))
+	}
+	for _, d := range daemons {
+		testbed.Eventually(t, "both are ready", d.Ready)
+	}
 }

@@ -29,8 +29,6 @@ func RunElection(t *testing.T, newBed func(*testing.T) ElectionBed) {
 		"the first of three grants until it leaves": firstGrantsUntilItLeaves,
 		"state outlasts every daemon and a cleanup": stateOutlastsDaemons,
 		"a granter that is cut off is replaced":     cutOffIsReplaced,
-		"a lone granter that was cut off goes on":   loneGranterGoesOn,
-		"a restart waits for its dead self":         restartWaitsForDeadSelf,
 		"a dry run watches and rest writes nothing": electionAtRest,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -195,33 +193,6 @@ func cutOffIsReplaced(s *race) {
 	s.expectState(a.AwaitTerm(s), "second")
 	s.expectDeposed(first)
 	s.expectTerms(3)
-}
-
-// The path heals as soon as the term has run out, so as a rule the session still stands.
-func loneGranterGoesOn(s *race) {
-	a := s.enter(addrA, false)
-	first := a.AwaitTerm(s)
-	a.relay.SetCut(true)
-	a.Await(s, "the term has run out", func(r adapters.Roster) bool { return r.Term == nil })
-	a.relay.SetCut(false)
-	second := a.AwaitTerm(s)
-	s.expectDeposed(first)
-	s.store(second, "second")
-	s.agree(addrA, []string{addrA}, a)
-}
-
-func restartWaitsForDeadSelf(s *race) {
-	dead := s.enter(addrA, false)
-	s.store(dead.AwaitTerm(s), "spent")
-	dead.relay.SetCut(true)
-	a := s.enter(addrA, false)
-	r := a.Await(s, "it sees its dead self", func(r adapters.Roster) bool { return strings.Contains(r.Problem, "another daemon is listed at "+addrA) })
-	if len(r.Peers) != 1 || r.Granter != "" {
-		s.Errorf("the roster is %+v, want one peer and no granter", r)
-	}
-	s.expectState(a.AwaitTerm(s), "spent")
-	s.agree(addrA, []string{addrA}, a)
-	dead.relay.SetCut(false)
 }
 
 func electionAtRest(s *race) {

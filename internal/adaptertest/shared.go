@@ -7,6 +7,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/cluster"
 	"github.com/capsync/capsync/internal/testbed"
 )
 
@@ -25,7 +26,7 @@ func (s scene) awaitShares(services []string, meanwhile func(), daemons ...*Daem
 				return fmt.Errorf("a daemon's status is %+v", status)
 			}
 			for _, service := range services {
-				owner, reported := adapters.Owner(service, status.Members), len(d.Instances(service)) > 0
+				owner, reported := cluster.Owner(service, status.Members), len(d.Instances(service)) > 0
 				if status.Owners[service] != owner || reported != (owner == status.Member) {
 					return fmt.Errorf("%s belongs to %s, but reported is %v with the status %+v", service, owner, reported, status)
 				}

@@ -1,4 +1,4 @@
-package election
+package cluster
 
 import (
 	"cmp"
@@ -9,6 +9,24 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 )
+
+// listing is the value of a peer's key.
+type listing struct {
+	V       int    `json:"v"`
+	Address string `json:"address"`
+	Member  string `json:"member,omitempty"`
+	Node    string `json:"node,omitempty"`
+}
+
+// claim is the value of termKey. It has no session, so the next granter can still see who came before.
+type claim struct {
+	V int `json:"v"`
+	// Term is random, and tells the terms of one session apart.
+	Term    string `json:"term"`
+	Session string `json:"session"`
+	// Host is the session's.
+	Host string `json:"host,omitempty"`
+}
 
 // snapshot is the election's keys at one index.
 type snapshot struct {

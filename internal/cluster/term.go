@@ -1,11 +1,10 @@
-package election
+package cluster
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"sync/atomic"
-	"time"
 
 	"github.com/capsync/capsync/adapters"
 )
@@ -13,7 +12,8 @@ import (
 // term implements adapters.Term.
 type term struct {
 	election *Election
-	tenure   *tenure
+	session  Session
+	trust    *trust
 	// fence is termKey as it began this term.
 	fence Entry
 	ended atomic.Bool
@@ -21,35 +21,21 @@ type term struct {
 	storing chan struct{}
 }
 
-// tenure is one session, and what this daemon knows of it.
-type tenure struct {
-	Session
-	// until is when the session stops being trusted, unless it is renewed.
-	until atomic.Pointer[time.Time]
-	// listed is true once the daemon's key has been written.
-	listed bool
-	// claimed is the last claim that was sent, until its term begins.
-	claimed string
-}
-
-func (t *tenure) key() string { return peerPrefix + t.ID() }
-
-// trusted asks the wall clock too, since the monotonic one stands still while a machine is suspended.
-func (t *tenure) trusted() bool {
-	now, until := time.Now(), *t.until.Load()
-	return now.Before(until) && now.Round(0).Before(until)
-}
-
 // Valid stays false once it has been, even if a late renewal works.
 func (t *term) Valid() bool {
-	if !t.tenure.trusted() {
+	if !t.trust.holds() {
 		t.ended.Store(true)
 	}
 	return !t.ended.Load()
 }
 
+func (t *term) read(ctx context.Context) (Entry, error) {
+	entries, err := t.election.Store.List(ctx, stateKey)
+	return find(entries, stateKey), err
+}
+
 func (t *term) Load(ctx context.Context) ([]byte, error) {
-	stored, err := t.election.Backend.Get(ctx, stateKey)
+	stored, err := t.read(ctx)
 	return stored.Value, err
 }
 
@@ -65,14 +51,14 @@ func (t *term) Store(ctx context.Context, state []byte) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	stored, err := t.election.Backend.Get(ctx, stateKey)
+	stored, err := t.read(ctx)
 	for err == nil {
-		if err = t.tenure.Put(ctx, stateKey, state, t.tenure.key(), t.fence, stored); !errors.Is(err, ErrChanged) {
+		if err = t.session.Put(ctx, stateKey, state, peerKey(t.session), t.fence, stored); !errors.Is(err, ErrChanged) {
 			break
 		}
 		// With the state as it was, only the fence can have refused.
 		before := stored.Modified
-		if stored, err = t.election.Backend.Get(ctx, stateKey); err == nil && stored.Modified == before {
+		if stored, err = t.read(ctx); err == nil && stored.Modified == before {
 			t.ended.Store(true)
 			return adapters.ErrDeposed
 		}

@@ -1,9 +1,10 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo demo-agents test test-clients test-interop test-package test-systemd portable lint fuzz bench bench-scale package race-build servers clean
+.PHONY: help build demo demo-agents test test-clients test-interop test-package test-systemd test-upgrade portable lint fuzz bench bench-scale package race-build servers clean
 
 REGISTRY ?= etcd
 FUZZTIME ?= 10s
 PACKAGES ?= ./...
+RELEASE ?= afd00d3
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
@@ -52,9 +53,17 @@ test-systemd: ## Test the .deb under a real systemd, in qemu (as root, on amd64 
 	@scripts/tools.sh consul nfpm
 	$(TEST) -v -timeout 60m -tags systemd ./e2e/ops/boot/
 
+test-upgrade: servers build ## Run the last release's daemon beside today's (needs git history; not part of CI)
+	mkdir -p bin/release/src
+	git archive $(RELEASE) | tar -x -C bin/release/src
+	go build -C bin/release/src -o ../capsync ./cmd/capsync
+	cp bin/release/src/packaging/consul/catalog.hcl bin/release/
+	rm -r bin/release/src
+	$(PLAIN) $(TEST) -tags upgrade -run Upgrade ./e2e/compat/
+
 lint: ## Run go vet and golangci-lint, on the tests too
 	@scripts/tools.sh golangci-lint
-	go vet -tags interop,package,screenshot,systemd,guest ./...
+	go vet -tags interop,package,screenshot,systemd,guest,upgrade ./...
 	golangci-lint run ./...
 
 portable: ## Check that the libraries build for Windows and macOS

@@ -1,4 +1,3 @@
-// Package guard decides: the verdict on an instance, the traffic it should
-// expect, the routing of its pool, and where a task fits. It has no I/O,
-// clock, goroutine or logger: time is an argument.
+// Package guard has the three gates that give an instance its verdict, and the words that all
+// of capsync shares: readings, records, directives, amounts and policies. It has no I/O or clock.
 package guard

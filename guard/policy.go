@@ -31,7 +31,7 @@ type Policy struct {
 	// RecoverMarginPct is added to the threshold while an instance is short.
 	RecoverMarginPct float64
 	// Hold is how long a short instance must have had enough headroom before it returns.
-	// The default hold is left out after a reset that refilled the quota, unless HoldAfterReset is set.
+	// It is left out after a reset that refilled the quota, unless HoldAfterReset is set.
 	Hold           time.Duration
 	HoldAfterReset bool
 	// ClientLag is how long clients keep an answer.
@@ -64,14 +64,12 @@ type Policy struct {
 	Quotas []DeclaredQuota
 }
 
-const defaultHold = 2 * time.Second
-
 // DefaultPolicy is the policy of a service block that sets nothing.
 func DefaultPolicy() Policy {
 	return Policy{
 		MinHeadroomPct:   10,
 		RecoverMarginPct: 5,
-		Hold:             defaultHold,
+		Hold:             2 * time.Second,
 		MaxCooldown:      10 * time.Minute,
 		MinAvailable:     MinAvailable{Pct: 33},
 		OnUnknown:        Advertise,
@@ -108,8 +106,8 @@ func (p Policy) Validate() error {
 	return errors.Join(errs...)
 }
 
-// tier finds a tier that a caller has named, in any letter case.
-func (p *Policy) tier(name string) (Tier, bool) {
+// Tier finds a tier that a caller has named, in any letter case.
+func (p *Policy) Tier(name string) (Tier, bool) {
 	if t, ok := p.Tiers[name]; ok {
 		return t, true
 	}
@@ -117,13 +115,8 @@ func (p *Policy) tier(name string) (Tier, bool) {
 	return t, ok
 }
 
-// minHeadroom is the headroom that an instance of a tier keeps in reserve.
-func (p *Policy) minHeadroom(tier string) float64 {
-	return valueOr(p.Tiers[tier].MinHeadroomPct, p.MinHeadroomPct)
-}
-
-// cooldown is the longest that an exhausted instance goes unprobed.
-func (p *Policy) cooldown() time.Duration { return max(p.MaxCooldown, p.Interval) }
+// Cooldown is the longest that an exhausted instance goes untried.
+func (p *Policy) Cooldown() time.Duration { return max(p.MaxCooldown, p.Interval) }
 
 // MinAvailable is how many instances must serve before a short one may be
 // withheld: Count if it is set, else Pct of the live primaries.
@@ -144,25 +137,11 @@ func ParseMinAvailable(s string) (MinAvailable, error) {
 	return MinAvailable{}, fmt.Errorf(`%q is not a count of 1 or more, or a share from "0%%" to "100%%"`, s)
 }
 
-// Of is the number of instances needed in a pool: rounded up, and at least 1.
-func (m MinAvailable) Of(livePrimaries int) int {
+// MetBy reports whether so many instances are enough for a pool. size is what they count
+// for by their registered weights, where one of the primaries' mean weight counts as 1.
+func (m MinAvailable) MetBy(instances int, size float64, livePrimaries int) bool {
 	if m.Count > 0 {
-		return m.Count
+		return instances >= m.Count && math.Round(size) >= float64(m.Count)
 	}
-	return max(1, int(math.Ceil(m.Pct*float64(livePrimaries)/100)))
-}
-
-// serving is a number of instances, and their size: what they count for by their registered weights.
-// An instance of the pool's mean weight has the size 1.
-type serving struct {
-	instances int
-	size      float64
-}
-
-// metBy reports whether so many are enough for a pool.
-func (m MinAvailable) metBy(s serving, livePrimaries int) bool {
-	if m.Count > 0 {
-		return s.instances >= m.Count && math.Round(s.size) >= float64(m.Count)
-	}
-	return s.size > 0 && s.size >= m.Pct*float64(livePrimaries)/100
+	return size > 0 && size >= m.Pct*float64(livePrimaries)/100
 }

@@ -14,8 +14,8 @@ func TestMinAvailable(t *testing.T) {
 		live, want int
 	}{{"33%", 3, 1}, {"33%", 4, 2}, {"33%", 100, 33}, {"7 %", 100, 7}, {"0%", 9, 1}, {"50%", 0, 1}, {" 2 ", 40, 2}} {
 		m, err := guard.ParseMinAvailable(c.text)
-		if got := m.Of(c.live); err != nil || got != c.want {
-			t.Errorf("%q of %d is %d, %v; want %d", c.text, c.live, got, err, c.want)
+		if err != nil || !m.MetBy(c.want, float64(c.want), c.live) || m.MetBy(c.want-1, float64(c.want-1), c.live) {
+			t.Errorf("%q of %d is %+v, %v; want it met by %d, and no fewer", c.text, c.live, m, err, c.want)
 		}
 	}
 	for _, bad := range []string{"", "0", "-1", "1.5", "101%", "NaN%", "%", "a third"} {

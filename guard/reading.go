@@ -4,12 +4,13 @@ import (
 	"fmt"
 	"math"
 	"time"
-
-	"github.com/capsync/capsync/internal/limiter"
 )
 
 // MaxQuotas is the most quotas that one reading may hold.
 const MaxQuotas = 64
+
+// maxSeconds bounds resets and windows at ten years, well inside a time.Duration.
+const maxSeconds = 10 * 365 * 24 * 3600
 
 // Units with a meaning to the guard. Any other lower-case word, such as
 // "input_tokens", is a unit too.
@@ -125,26 +126,32 @@ func (r Reading) Validate() error {
 	return nil
 }
 
-// sentAt orders readings: the later request saw the later state.
-func (r Reading) sentAt() time.Time { return earliest(r.SentAt, r.At) }
+// Sent orders readings: the later request saw the later state.
+func (r Reading) Sent() time.Time {
+	if r.SentAt.IsZero() || r.SentAt.After(r.At) {
+		return r.At
+	}
+	return r.SentAt
+}
 
-// heldAt is the time of the figures, from which their resets count.
-func (r Reading) heldAt() time.Time {
+// Held is the time of the figures, from which their resets count.
+func (r Reading) Held() time.Time {
 	if r.Reported {
-		return r.sentAt()
+		return r.Sent()
 	}
 	return r.At
 }
 
-func (r Reading) source() Evidence {
+// Source is the kind of evidence that it is.
+func (r Reading) Source() Evidence {
 	if r.Reported {
 		return EvidenceReport
 	}
 	return EvidenceProbe
 }
 
-// served reports whether the request got through.
-func (r Reading) served() bool { return r.State == Measured || r.State == Unknown && r.Answered }
+// Served reports whether the request got through.
+func (r Reading) Served() bool { return r.State == Measured || r.State == Unknown && r.Answered }
 
 // Binding is the index of the quota with the least headroom, or -1 if there
 // is none. Among equals it is the one that resets last.
@@ -187,26 +194,11 @@ func (r Reading) Reset() *float64 {
 	return nil
 }
 
-func isSeconds(s *float64) bool { return s == nil || *s >= 0 && *s <= limiter.MaxSeconds }
+func isSeconds(s *float64) bool { return s == nil || *s >= 0 && *s <= maxSeconds }
 
 func valueOr(v *float64, otherwise float64) float64 {
 	if v == nil {
 		return otherwise
 	}
 	return *v
-}
-
-// earliest treats the zero time as never.
-func earliest(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
-}
-
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }

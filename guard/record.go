@@ -3,6 +3,7 @@ package guard
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"time"
 )
 
@@ -31,6 +32,7 @@ const (
 	RankStandby
 	RankShort
 	RankThrottled
+	// RankShortStandby is only in the records of earlier releases.
 	RankShortStandby
 )
 
@@ -76,6 +78,22 @@ type Directive struct {
 	MaxPerS *float64 `json:"max_per_s,omitempty"`
 	// Until goes with ActionDefer.
 	Until time.Time `json:"until,omitzero"`
+}
+
+// Defer tells a caller to ask again at some time.
+func Defer(until time.Time) Directive {
+	return Directive{Action: ActionDefer, Until: Stamp(until.Add(time.Millisecond - 1))}
+}
+
+// Stamp is a time as records hold it.
+func Stamp(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
+
+// PerSecond is a rate as records hold it: rounded, and finite whatever the quota's figures.
+func PerSecond(rate float64) float64 {
+	if !(rate > 0) {
+		return 0
+	}
+	return math.Round(min(rate, MaxNeed)*1e4) / 1e4
 }
 
 // Key names an instance within its pool. Consul's ids are unique only within
@@ -135,6 +153,13 @@ type Record struct {
 
 // Key names the record's instance.
 func (r Record) Key() Key { return Key{Node: r.Node, ID: r.ResourceID} }
+
+// Seal gives the record the manifest that follows from its figures.
+func (r *Record) Seal() {
+	r.Manifest = evaluate(Resource{
+		ID: r.ResourceID, HealthCheckPassed: r.Reason != ReasonUnhealthy, CapacityAwareCheck: r.HeadroomPct != nil, HeadroomPct: r.HeadroomPct,
+	}, r.ThresholdPct)
+}
 
 // ParseRecord reads a stored record. It ignores fields that it doesn't know,
 // so daemons of different releases can share a pool.

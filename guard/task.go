@@ -16,6 +16,24 @@ const (
 // Amounts maps units, such as "requests" or "tokens", to how many.
 type Amounts map[string]float64
 
+// Plus adds a multiple of more to a, which may be nil, and returns it.
+func (a Amounts) Plus(more Amounts, times float64) Amounts {
+	if a == nil {
+		a = make(Amounts, len(more))
+	}
+	for unit, n := range more {
+		a[unit] += times * n
+	}
+	return a
+}
+
+// Positive gives a copy without the units of which there is nothing.
+func (a Amounts) Positive() Amounts {
+	positive := maps.Clone(a)
+	maps.DeleteFunc(positive, func(_ string, n float64) bool { return n <= 0 })
+	return positive
+}
+
 // Task is all the work that a caller wants to place.
 type Task struct {
 	Need Amounts `json:"need"`
@@ -46,7 +64,7 @@ func (t Task) Validate(p Policy) error {
 	if total == 0 {
 		return errors.New(`need asks for nothing: give an amount, such as {"requests": 100}`)
 	}
-	if _, known := p.tier(t.MaxTier); t.MaxTier != "" && !known {
+	if _, known := p.Tier(t.MaxTier); t.MaxTier != "" && !known {
 		return fmt.Errorf("max_tier %q is not one of this service's tiers %q", t.MaxTier, slices.Sorted(maps.Keys(p.Tiers)))
 	}
 	return nil

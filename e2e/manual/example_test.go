@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/core"
 	"github.com/capsync/capsync/internal/testbed"
 )
 
@@ -34,43 +35,46 @@ type moment struct {
 	record    guard.Record
 }
 
-// replay drains api-1 beside an instance with plenty of room, and probes both when the guard says to.
+// replay drains api-1 beside an instance with plenty of room, which takes over its traffic, and probes both when the guard says to.
 func replay() (moments []moment) {
 	start, policy := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC), guard.DefaultPolicy()
 	policy.ClientLag, policy.MaxQuotaPct = exampleLag, 100
 	small, large := guard.Key{ID: "api-1"}, guard.Key{ID: "api-2"}
 	view := []guard.Instance{{Key: small, Live: true, Owned: true, Policy: &policy}, {Key: large, Live: true, Owned: true, Policy: &policy}}
-	pool := guard.NewPool("api")
+	c := core.New(start)
+	pool := c.NewPool("", "api", time.Time{})
 	pool.Sync(view, start)
 
-	used := 0.0
+	var used [2]float64
+	each := examplePerS * exampleStep.Seconds()
 	for at := time.Duration(0); at <= exampleEnd; at += exampleStep {
 		known := len(moments) - int(exampleLag/exampleStep) - 1
 		if at%exampleWindow == 0 {
-			used = 0
+			clear(used[:])
 		} else if known < 0 || moments[known].record.Routing != guard.Withhold {
-			used += examplePerS * exampleStep.Seconds()
+			used[0], used[1] = used[0]+each, used[1]+each
+		} else {
+			used[1] += 2 * each
 		}
-		now, m := start.Add(at), moment{at: at, remaining: exampleLimit - used}
+		now, m := start.Add(at), moment{at: at, remaining: exampleLimit - used[0]}
 		for i, limit := range []float64{exampleLimit, 10 * exampleLimit} {
-			if key := view[i].Key; !now.Before(pool.Schedule(key).Next) {
+			if key := view[i].Key; !now.Before(c.Pacer(pool.Instance(key).Account).Plan().Next) {
 				m.probed = m.probed || key == small
-				pool.Observe(key, guard.Reading{State: guard.Measured, At: now, Quotas: []guard.Quota{{
-					Name: "requests", Unit: guard.UnitRequests, Limit: limit, Remaining: limit - used,
+				pool.Probed(key, guard.Reading{State: guard.Measured, At: now, Quotas: []guard.Quota{{
+					Name: "requests", Unit: guard.UnitRequests, Limit: limit, Remaining: limit - used[i],
 					ResetS: new((exampleWindow - at%exampleWindow).Seconds()), WindowS: new(exampleWindow.Seconds()),
 				}}})
 			}
 		}
-		for due := pool.Due(now); !due.IsZero() && !due.After(now); due = pool.Due(now) {
-			changes := pool.Decide(now)
-			for _, change := range changes {
-				view[slices.IndexFunc(view, func(in guard.Instance) bool { return in.Key == change.Record.Key() })].Record = &change.Record
-			}
-			if len(changes) > 0 {
-				pool.Sync(view, now)
+		for due := c.Due(now); !due.IsZero() && !due.After(now); due = c.Due(now) {
+			for _, decision := range c.Tick(now).Decisions {
+				for _, change := range decision.Changes {
+					view[slices.IndexFunc(view, func(in guard.Instance) bool { return in.Key == change.Record.Key() })].Record = &change.Record
+					pool.Sync(view, now)
+				}
 			}
 		}
-		m.record, _ = pool.Record(small, now)
+		m.record, _ = pool.Routing.Record(small, now)
 		moments = append(moments, m)
 	}
 	return moments

@@ -18,6 +18,7 @@ import (
 	"github.com/capsync/capsync/internal/api"
 	"github.com/capsync/capsync/internal/api/apitest"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/testbed"
 )
 
@@ -159,11 +160,11 @@ func TestRouteNamesWhatIsWrongWithABody(t *testing.T) {
 func TestTheDaemonsErrorsGetTheirStatus(t *testing.T) {
 	s := apitest.Start(t, api.Config{}, nil)
 	for cause, status := range map[error]int{
-		daemon.ErrBadRequest:          http.StatusBadRequest,
-		daemon.ErrUnknownService:      http.StatusNotFound,
-		daemon.ErrTooManyReservations: http.StatusTooManyRequests,
-		context.DeadlineExceeded:      http.StatusServiceUnavailable,
-		errors.New("registry down"):   http.StatusServiceUnavailable,
+		daemon.ErrBadRequest:            http.StatusBadRequest,
+		daemon.ErrUnknownService:        http.StatusNotFound,
+		granting.ErrTooManyReservations: http.StatusTooManyRequests,
+		context.DeadlineExceeded:        http.StatusServiceUnavailable,
+		errors.New("registry down"):     http.StatusServiceUnavailable,
 	} {
 		s.SetError(fmt.Errorf("%w: details", cause))
 		send(t, http.MethodPost, s.URL+"/v1/route", strings.NewReader(task)).want(t, status, cause.Error()+": details")

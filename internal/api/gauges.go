@@ -30,15 +30,15 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 	defer cancel()
 	status, err := g.daemon.Status(ctx, client.Query{})
 	out := scrape(ch)
-	out.gauge("capsync_loop_responsive", "1 if the reconcile loop answered this scrape, else 0.").set(oneIf(g.daemon.Ping(ctx) == nil))
+	out.gauge("capsync_loop_responsive", "1 if the reconcile loop answered this scrape, else 0.").set(oneIf(err == nil))
+	out.reports(status)
+	out.summary(g.daemon.Summary(), status.Instances)
+	out.registries(status.Registries)
 	if err != nil {
 		return
 	}
 	now := time.Now()
 	out.gauge("capsync_overrides", "Overrides in force.").set(float64(len(status.Overrides)))
-	out.reports(status)
-	out.summary(g.daemon.Summary(), status.Instances)
-	out.registries(status.Registries)
 	out.queues(status.Queues, now)
 	out.pools(status.Instances, now)
 	if g.perInstance {

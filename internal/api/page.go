@@ -32,17 +32,13 @@ func pageFile(name string) http.HandlerFunc {
 // of a large fleet is megabytes, and the page asks every second.
 func (h *handlers) view(w http.ResponseWriter, r *http.Request) {
 	query := parseViewQuery(r.URL.Query())
-	ping, cancel := context.WithTimeout(r.Context(), pagePingTimeout)
+	ctx, cancel := context.WithTimeout(r.Context(), pagePingTimeout)
 	defer cancel()
-	stuck := h.daemon.Ping(ping) != nil
-	status, err := h.daemon.Status(r.Context(), client.Query{Service: query.service, History: true})
-	if err != nil {
-		fail(w, err)
-		return
-	}
+	status, err := h.daemon.Status(ctx, client.Query{Service: query.service, History: true})
+	stuck := err != nil
 	v := newView(status, query, time.Now())
 	v.Version, v.Stuck = h.version, stuck
-	if query.service != "" && v.Total == 0 && len(v.Elsewhere) == 0 {
+	if !stuck && query.service != "" && v.Total == 0 && len(v.Elsewhere) == 0 {
 		whole, err := h.daemon.Status(r.Context(), client.Query{})
 		if err != nil {
 			fail(w, err)

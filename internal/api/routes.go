@@ -10,6 +10,7 @@ import (
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/report"
 	"github.com/capsync/capsync/internal/text"
 )
@@ -103,7 +104,7 @@ func fail(w http.ResponseWriter, err error) {
 		status = http.StatusNotFound
 	case errors.Is(err, errTooLarge), errors.Is(err, report.ErrTooManyLines):
 		status = http.StatusRequestEntityTooLarge
-	case errors.Is(err, daemon.ErrTooManyReservations), errors.Is(err, daemon.ErrTooManyWaiters),
+	case errors.Is(err, granting.ErrTooManyReservations), errors.Is(err, granting.ErrTooManyWaiters),
 		errors.Is(err, errTooManyCallers), errors.Is(err, report.ErrRateLimited):
 		w.Header().Set("Retry-After", "1")
 		status = http.StatusTooManyRequests

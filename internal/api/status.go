@@ -3,6 +3,7 @@ package api
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -22,7 +23,9 @@ func (h *handlers) status(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 	}
-	status, err := h.daemon.Status(r.Context(), query)
+	ctx, cancel := context.WithTimeout(r.Context(), loopTimeout)
+	defer cancel()
+	status, err := h.daemon.Status(ctx, query)
 	if err != nil {
 		fail(w, err)
 		return

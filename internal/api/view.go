@@ -25,7 +25,7 @@ const (
 // page/view.js mirror it.
 type view struct {
 	Version string `json:"version"`
-	// Stuck is true when the loop doesn't answer, so that the figures are its last.
+	// Stuck is true when the loop doesn't answer, and so there are no figures.
 	Stuck bool `json:"stuck"`
 	// Scope is the service that was asked for, and then the instance.
 	Scope []string `json:"scope,omitempty"`

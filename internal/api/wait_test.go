@@ -12,7 +12,7 @@ import (
 
 	"github.com/capsync/capsync/internal/api"
 	"github.com/capsync/capsync/internal/api/apitest"
-	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/testbed"
 )
 
@@ -59,7 +59,7 @@ func TestAStopAnswersEveryWaitingCaller(t *testing.T) {
 
 func TestRefusalsOfAWaitNameTheirCause(t *testing.T) {
 	s := apitest.Start(t, api.Config{}, nil)
-	s.SetError(daemon.ErrTooManyWaiters)
+	s.SetError(granting.ErrTooManyWaiters)
 	route := s.URL + "/v1/route"
 	send(t, http.MethodPost, route, strings.NewReader(waitingTask)).want(t, http.StatusTooManyRequests, "too many waiters")
 	for body, cause := range map[string]string{

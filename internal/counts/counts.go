@@ -1,5 +1,5 @@
-// Package counts keeps what has been spent of the declared quotas, in one file
-// of data_dir. Only a folder without that file means a fresh start.
+// Package counts stores what has been spent of the declared quotas: in one file of data_dir, or
+// in one key of the peers' registry. Only the lack of that file or key means a fresh start.
 package counts
 
 import (
@@ -8,76 +8,70 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/gofrs/flock"
 
-	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/datadir"
 )
 
-const fileName, lockName = "counts.json", "counts.lock"
+const (
+	fileName, lockName = "counts.json", "counts.lock"
+	remedy             = "or delete it to start every count and budget afresh"
+)
 
 // Store is one daemon's hold on the counts of a folder. It is safe for concurrent use.
 type Store struct {
-	dir     string
-	lock    *flock.Flock
-	opened  map[string]guard.Count
-	settled Settled
+	dir  string
+	lock *flock.Flock
 	// mu is held for a Save, so that Close waits for it.
 	mu sync.Mutex
 }
 
 // Open makes the folder if need be, locks it until Close or the end of the
 // process, and reads the counts. It fails unless they can be saved too.
-func Open(dir string) (*Store, error) {
+func Open(dir string) (*Store, State, error) {
 	s := &Store{dir: dir, lock: flock.New(filepath.Join(dir, lockName))}
 	if err := datadir.Make(dir); err != nil {
-		return nil, s.unusable(err)
+		return nil, State{}, unusable(dir, err)
 	}
 	switch locked, err := s.lock.TryLock(); {
 	case err != nil:
-		return nil, s.unusable(err)
+		return nil, State{}, unusable(dir, err)
 	case !locked:
-		return nil, fmt.Errorf("data_dir %s is in use by another capsync daemon: stop that one, or give each its own data_dir", dir)
+		return nil, State{}, fmt.Errorf("data_dir %s is in use by another capsync daemon: stop that one, or give each its own data_dir", dir)
 	}
-	if err := s.read(); err != nil {
-		return nil, errors.Join(err, s.Close())
+	state, err := Read(dir)
+	if err == nil {
+		s.removeUnfinished()
+		err = s.Save(state)
 	}
-	s.removeUnfinished()
-	if err := s.SaveSettled(s.opened, s.settled); err != nil {
-		return nil, errors.Join(err, s.Close())
+	if err != nil {
+		return nil, State{}, errors.Join(err, s.Close())
 	}
-	return s, nil
+	return s, state, nil
 }
 
 // Read gives the counts of a folder, and changes nothing in it.
-func Read(dir string) (map[string]guard.Count, error) {
-	s := &Store{dir: dir}
-	err := s.read()
-	return s.opened, err
-}
-
-func (s *Store) read() error {
-	const remedy = "or delete it to start every count and budget afresh"
-	path := filepath.Join(s.dir, fileName)
+func Read(dir string) (State, error) {
+	path := filepath.Join(dir, fileName)
 	// Not ReadFile's word for it: that also comes of a link to a disk that is not mounted.
 	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return nil
+		return State{}, nil
 	}
 	content, err := os.ReadFile(path)
 	if err != nil {
-		return s.unusable(err)
+		return State{}, unusable(dir, err)
 	}
-	switch s.opened, s.settled, err = decode(content); {
+	state, err := decode(content)
+	switch {
 	case errors.Is(err, errNewer):
-		return fmt.Errorf("data_dir: read %s: %w: run that release, %s", path, err, remedy)
+		return State{}, fmt.Errorf("data_dir: read %s: %w: run that release, %s", path, err, remedy)
 	case err != nil:
-		return fmt.Errorf("data_dir: %s is damaged: %w: restore it, %s", path, err, remedy)
+		return State{}, fmt.Errorf("data_dir: %s is damaged: %w: restore it, %s", path, err, remedy)
 	}
-	return nil
+	return state, nil
 }
 
 // removeUnfinished removes what a crash in the middle of a Save left. It is only clutter.
@@ -90,39 +84,23 @@ func (s *Store) removeUnfinished() {
 	}
 }
 
-func (s *Store) unusable(err error) error {
-	return fmt.Errorf("keep the counts in data_dir %q: %w: set data_dir to a folder that capsync's user can read and write, on a disk with room", s.dir, err)
+func unusable(dir string, err error) error {
+	return fmt.Errorf("keep the counts in data_dir %q: %w: set data_dir to a folder that capsync's user can read and write, on a disk with room", dir, err)
 }
-
-// Load gives a copy of the counts as Open found them. It is never nil.
-func (s *Store) Load() map[string]guard.Count {
-	all := make(map[string]guard.Count, len(s.opened))
-	for key, count := range s.opened {
-		count.Spent = slices.Clone(count.Spent)
-		all[key] = count
-	}
-	return all
-}
-
-// Settled gives the costs that Open found beside the counts.
-func (s *Store) Settled() Settled { return s.settled }
 
 // Save replaces all the counts, whose keys must be UTF-8. They are on the disk when it returns nil.
-func (s *Store) Save(all map[string]guard.Count) error { return s.SaveSettled(all, Settled{}) }
-
-// SaveSettled is Save, with the costs that the counts include.
-func (s *Store) SaveSettled(all map[string]guard.Count, settled Settled) error {
+func (s *Store) Save(state State) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.lock.Locked() {
 		return fmt.Errorf("save the counts: %w", fs.ErrClosed)
 	}
-	content, err := encode(all, settled)
+	content, err := encode(state)
 	if err != nil {
 		return fmt.Errorf("save the counts: %w", err)
 	}
 	if err := datadir.Write(s.dir, fileName, content); err != nil {
-		return s.unusable(err)
+		return unusable(s.dir, err)
 	}
 	return nil
 }

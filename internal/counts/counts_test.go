@@ -14,16 +14,16 @@ import (
 	"testing"
 	"time"
 
-	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/testbed"
 )
 
-func fixture() (content []byte, holds map[string]guard.Count) {
+func fixture() (content []byte, holds map[string]quota.Count) {
 	midnight := time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
 	morning := midnight.Add(6*time.Hour + 30*time.Minute)
-	return testbed.Must(os.ReadFile("testdata/v1.json")), map[string]guard.Count{
-		"gpt-4o//usd":            {Spent: []guard.Spend{{At: midnight, Amount: 2.5}, {At: morning.Add(250 * time.Millisecond), Amount: 5}}},
-		"gpt-4o/azure-eu/tokens": {Spent: []guard.Spend{{At: morning, Amount: 50000}}},
+	return testbed.Must(os.ReadFile("testdata/v1.json")), map[string]quota.Count{
+		"gpt-4o//usd":            {Spent: []quota.Spend{{At: midnight, Amount: 2.5}, {At: morning.Add(250 * time.Millisecond), Amount: 5}}},
+		"gpt-4o/azure-eu/tokens": {Spent: []quota.Spend{{At: morning, Amount: 50000}}},
 	}
 }
 
@@ -34,12 +34,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func open(t *testing.T, dir string) *Store {
+func open(t *testing.T, dir string) (*Store, map[string]quota.Count) {
 	t.Helper()
-	s, err := Open(dir)
+	s, state, err := Open(dir)
 	must(t, err)
 	t.Cleanup(func() { must(t, s.Close()) })
-	return s
+	return s, state.Counts
 }
 
 func dirWith(t *testing.T, content []byte) string {
@@ -51,7 +51,7 @@ func dirWith(t *testing.T, content []byte) string {
 
 func wantRefused(t *testing.T, dir, why string) {
 	t.Helper()
-	if _, err := Open(dir); err == nil || !strings.Contains(err.Error(), dir) || !strings.Contains(err.Error(), why) {
+	if _, _, err := Open(dir); err == nil || !strings.Contains(err.Error(), dir) || !strings.Contains(err.Error(), why) {
 		t.Errorf("got %v, want an error with %s and %q", err, dir, why)
 	}
 }
@@ -59,15 +59,16 @@ func wantRefused(t *testing.T, dir, why string) {
 func TestANewFolderStartsFreshAndKeepsVersion1(t *testing.T) {
 	content, counts := fixture()
 	dir := filepath.Join(t.TempDir(), "state", "capsync")
-	s := open(t, dir)
-	if got := s.Load(); got == nil || len(got) > 0 {
+	s, got := open(t, dir)
+	if len(got) > 0 {
 		t.Fatalf("a new folder holds %v", got)
 	}
 	must(t, s.Close())
-	if s.Save(counts) == nil {
+	if s.Save(State{Counts: counts}) == nil {
 		t.Error("a closed store saved")
 	}
-	must(t, open(t, dir).Save(counts))
+	s, _ = open(t, dir)
+	must(t, s.Save(State{Counts: counts}))
 	if got := testbed.Must(os.ReadFile(filepath.Join(dir, fileName))); !bytes.Equal(got, content) {
 		t.Errorf("stored %s", got)
 	}
@@ -82,7 +83,7 @@ func TestVersion1Opens(t *testing.T) {
 		strings.Replace(string(content), "{", `{"later":true,`, 1),
 		"\ufeff" + strings.ReplaceAll(indented.String(), "\n", "\r\n"),
 	} {
-		if got := open(t, dirWith(t, []byte(saved))).Load(); !reflect.DeepEqual(got, want) {
+		if _, got := open(t, dirWith(t, []byte(saved))); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s\ngave %v", saved, got)
 		}
 	}
@@ -115,7 +116,7 @@ func TestNoCutOrFlippedBitGivesOtherCounts(t *testing.T) {
 			variants = append(variants, flipped)
 		}
 		for _, variant := range variants {
-			if got, _, err := decode(variant); err == nil && !reflect.DeepEqual(got, want) {
+			if got, err := decode(variant); err == nil && !reflect.DeepEqual(got.Counts, want) {
 				t.Fatalf("%s\ngave %v", variant, got)
 			}
 		}
@@ -133,9 +134,9 @@ func TestAnUnusableFolderIsNamed(t *testing.T) {
 	wantRefused(t, dir, remedy)
 
 	dir = t.TempDir()
-	s := open(t, dir)
+	s, _ := open(t, dir)
 	must(t, os.RemoveAll(dir))
-	if err := s.Save(nil); err == nil || !strings.Contains(err.Error(), dir) {
+	if err := s.Save(State{}); err == nil || !strings.Contains(err.Error(), dir) {
 		t.Errorf("a Save in a folder that is gone gave %v", err)
 	}
 }
@@ -148,8 +149,9 @@ func TestMain(m *testing.M) {
 	if dir == "" {
 		os.Exit(m.Run())
 	}
-	s := testbed.Must(Open(dir))
-	for n := 1; n < 1e6 && s.Save(map[string]guard.Count{"q": {Spent: []guard.Spend{{Amount: float64(n)}}}}) == nil; n++ {
+	s, _, err := Open(dir)
+	testbed.Must(s, err)
+	for n := 1; n < 1e6 && s.Save(State{Counts: map[string]quota.Count{"q": {Spent: []quota.Spend{{Amount: float64(n)}}}}}) == nil; n++ {
 		fmt.Println(n)
 	}
 }
@@ -171,7 +173,7 @@ func TestAKilledDaemonLeavesItsCountsAndNoLock(t *testing.T) {
 		t.Fatal("the saver ended by itself")
 	}
 	must(t, os.WriteFile(filepath.Join(dir, ".counts.json123"), []byte("{"), 0o600))
-	if got := open(t, dir).Load()["q"].Spent[0].Amount; got < float64(saved) {
+	if _, got := open(t, dir); got["q"].Total() < float64(saved) {
 		t.Errorf("%d was saved, but %v is stored", saved, got)
 	}
 	if left := testbed.Must(os.ReadDir(dir)); len(left) != 2 {

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 
-	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -20,35 +20,35 @@ var errNewer = errors.New("a newer release of capsync wrote it")
 type file struct {
 	V int `json:"v"`
 	// CRC32 is the IEEE checksum of Counts, less white space. JSON alone would not show a changed digit.
-	CRC32   uint32          `json:"crc32"`
-	Counts  json.RawMessage `json:"counts"`
-	Settled Settled         `json:"settled,omitzero"`
+	CRC32   uint32           `json:"crc32"`
+	Counts  json.RawMessage  `json:"counts"`
+	Settled granting.Settled `json:"settled,omitzero"`
 }
 
-func encode(all map[string]guard.Count, settled Settled) ([]byte, error) {
-	counts, err := json.Marshal(all)
+func encode(s State) ([]byte, error) {
+	counts, err := json.Marshal(s.Counts)
 	if err != nil {
 		return nil, err
 	}
-	content, err := json.Marshal(file{V: version, CRC32: crc32.ChecksumIEEE(counts), Counts: counts, Settled: settled})
+	content, err := json.Marshal(file{V: version, CRC32: crc32.ChecksumIEEE(counts), Counts: counts, Settled: s.Settled})
 	return append(content, '\n'), err
 }
 
-func decode(content []byte) (map[string]guard.Count, Settled, error) {
+func decode(content []byte) (s State, err error) {
 	var f file
-	err := json.Unmarshal(text.Decode(content), &f)
+	err = json.Unmarshal(text.Decode(content), &f)
 	var counts bytes.Buffer
 	switch {
 	case f.V > version:
-		return nil, Settled{}, fmt.Errorf("%w, in version %d of the format", errNewer, f.V)
+		return s, fmt.Errorf("%w, in version %d of the format", errNewer, f.V)
 	case err != nil:
-		return nil, Settled{}, err
+		return s, err
 	case f.V < 1 || json.Compact(&counts, f.Counts) != nil:
-		return nil, Settled{}, errors.New("it lacks its version or its counts")
+		return s, errors.New("it lacks its version or its counts")
 	case crc32.ChecksumIEEE(counts.Bytes()) != f.CRC32:
-		return nil, Settled{}, errors.New("its checksum is wrong")
+		return s, errors.New("its checksum is wrong")
 	}
-	var all map[string]guard.Count
-	err = json.Unmarshal(f.Counts, &all)
-	return all, f.Settled, err
+	s.Settled = f.Settled
+	err = json.Unmarshal(f.Counts, &s.Counts)
+	return s, err
 }

@@ -3,13 +3,13 @@ package counts
 import (
 	"slices"
 
-	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/quota"
 )
 
 // Shared gives a copy of the counts that some peers hold, to store in data_dir. A daemon that
 // leaves them carries on from it, and one that joins them again adds only what it has spent since.
-func Shared(all map[string]guard.Count) map[string]guard.Count {
-	shared := make(map[string]guard.Count, len(all))
+func Shared(all map[string]quota.Count) map[string]quota.Count {
+	shared := make(map[string]quota.Count, len(all))
 	for name, c := range all {
 		if c.Own = new(0.0); len(c.Spent) > 0 {
 			shared[name] = c
@@ -19,8 +19,8 @@ func Shared(all map[string]guard.Count) map[string]guard.Count {
 }
 
 // Own gives the part of the counts that no peers hold.
-func Own(all map[string]guard.Count) map[string]guard.Count {
-	own := map[string]guard.Count{}
+func Own(all map[string]quota.Count) map[string]quota.Count {
+	own := map[string]quota.Count{}
 	for name, c := range all {
 		if c.Own != nil {
 			c.Spent, c.Own = latest(c.Spent, *c.Own), nil
@@ -34,7 +34,7 @@ func Own(all map[string]guard.Count) map[string]guard.Count {
 }
 
 // latest is the last of some spends, up to an amount.
-func latest(spent []guard.Spend, amount float64) (last []guard.Spend) {
+func latest(spent []quota.Spend, amount float64) (last []quota.Spend) {
 	for _, s := range slices.Backward(spent) {
 		if s.Amount = min(s.Amount, amount); s.Amount > 0 {
 			last = append(last, s)

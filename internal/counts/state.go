@@ -9,21 +9,23 @@ import (
 	"io"
 	"time"
 
-	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/quota"
 )
 
 // maxStateBytes bounds what a state may unpack to.
 const maxStateBytes = 64 << 20
 
-// State is what the granter of some peers keeps in their registry.
+// State is what a granter leaves for the next, so that the two grant nothing twice. Peers keep it in their registry, as this JSON.
+// A daemon without peers keeps its Counts and Settled in data_dir.
 type State struct {
-	V int `json:"v"`
-	guard.Handover
-	// Open names some of the reservations that were open then.
-	Open []string `json:"open,omitempty"`
+	V        int                        `json:"v"`
+	At       time.Time                  `json:"at,omitzero"`
+	Counts   map[string]quota.Count     `json:"counts,omitempty"`
+	Promises map[string][]quota.Promise `json:"promises,omitempty"`
 	// Added maps the digest of each data_dir's counts that it includes to when those no longer matter.
 	Added   map[string]time.Time `json:"added,omitempty"`
-	Settled Settled              `json:"settled,omitzero"`
+	Settled granting.Settled     `json:"settled,omitzero"`
 }
 
 // Encode gives JSON in gzip, which has a checksum, and fits more into one key.
@@ -48,7 +50,6 @@ func DecodeState(packed []byte) (s State, err error) {
 	if err == nil {
 		err = json.Unmarshal(content, &s)
 	}
-	const remedy = "or delete it to start every count and budget afresh"
 	switch {
 	case s.V > version:
 		return State{}, fmt.Errorf("read the granter's state in the registry: %w: run that release, %s", errNewer, remedy)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/testbed"
 )
 
@@ -22,11 +23,12 @@ func gzipped(content string) []byte {
 
 func TestTheGrantersStateKeepsItsFormat(t *testing.T) {
 	noon := time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
-	want := State{V: 1, Open: []string{"r-1"}, Added: map[string]time.Time{"ab": noon}, Handover: guard.Handover{
+	want := State{
+		V: 1, Added: map[string]time.Time{"ab": noon},
 		At:       noon,
-		Counts:   map[string]guard.Count{"c": {Spent: []guard.Spend{{At: noon, Amount: 3}}, Until: noon}},
-		Promises: map[string][]guard.Promise{"p": {{Amount: guard.Amounts{"tokens": 5}, Until: noon, Trial: true, Limits: guard.Amounts{"tokens": 9}}}},
-	}}
+		Counts:   map[string]quota.Count{"c": {Spent: []quota.Spend{{At: noon, Amount: 3}}, Until: noon}},
+		Promises: map[string][]quota.Promise{"p": {{Amount: guard.Amounts{"tokens": 5}, Until: noon}}},
+	}
 	stored := strings.ReplaceAll(`{"v":1,"at":NOON,"counts":{"c":{"spent":[{"at":NOON,"amount":3}],"until":NOON}},"open":["r-1"],"added":{"ab":NOON},`+
 		`"promises":{"p":[{"amount":{"tokens":5},"until":NOON,"trial":true,"limits":{"tokens":9}}]}}`, "NOON", `"2026-01-01T12:00:00Z"`)
 	for _, packed := range [][]byte{gzipped(stored), testbed.Must(want.Encode())} {

@@ -1,11 +1,12 @@
-// Package daemon is the reconcile loop: it takes pools from the registries,
-// probes their instances, has the guard decide, and publishes the records.
-// One goroutine owns all of that state: others read its snapshots, or reach it through call.
+// Package daemon runs the core: it feeds it the registries' views, probes, reports and requests, and carries out what it decides.
+// One goroutine owns all of that state, and others reach it through call.
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,16 +16,25 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/core"
+	"github.com/capsync/capsync/internal/counts"
+	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/journal"
+	"github.com/capsync/capsync/internal/lanes"
+	"github.com/capsync/capsync/internal/quota"
+	"github.com/capsync/capsync/internal/report"
+	"github.com/capsync/capsync/internal/timetable"
 	"github.com/capsync/capsync/probe"
 )
 
-// ErrStopped is the answer of a daemon whose Run has ended.
-var ErrStopped = errors.New("the daemon is stopping")
-
-// sweepEvery is how often the loop looks for what is left over, or never came.
-const sweepEvery = 2 * time.Second
+const (
+	// sweepEvery is how often the loop looks for what is left over, or never came.
+	sweepEvery = 2 * time.Second
+	// maxCalls is how many calls share one turn of the loop.
+	maxCalls = 64
+)
 
 // Options is what a daemon is made of.
 type Options struct {
@@ -41,74 +51,71 @@ type Options struct {
 
 // Daemon guards the instances of its registries.
 type Daemon struct {
-	log        hclog.Logger
-	meter      Meter
-	dryRun     bool
-	peered     bool
-	began      time.Time
-	registries []*registry
-
-	mail    chan struct{}
-	calls   chan func(now time.Time)
-	stopped chan struct{}
-	lookups singleflight.Group
-	shown   atomic.Pointer[snapshot]
-	parsers probe.Group
-	reports mailbox
-	tallies tallies
-	// counting is set once the counts have a store.
-	counting atomic.Bool
-	// unstored is why the counts could not be stored in data_dir, until they are.
-	unstored atomic.Pointer[error]
-	// term is nil unless it grants for its peers. Only the loop sets it.
-	term atomic.Pointer[term]
+	log            hclog.Logger
+	meter          Meter
+	dryRun, peered bool
+	registries     []*registry
 	// borrow is nil without peers.
 	borrow Borrow
-	// config is that of settings, for any goroutine.
-	config atomic.Pointer[config.Config]
+
+	mail    chan struct{}
+	calls   chan call
+	results chan result
+	stopped chan struct{}
+	lookups singleflight.Group
+	parsers probe.Group
+	reports mailbox
+	journal *journal.Journal
+
+	// The loop sets these, and any goroutine reads them. term is nil unless it grants for its peers.
+	config    atomic.Pointer[config.Config]
+	store     atomic.Pointer[counts.Store]
+	unstored  atomic.Pointer[error]
+	term      atomic.Pointer[term]
+	directory atomic.Pointer[func() directory]
 
 	// The rest belongs to the loop.
-	settings     *settings
-	accounts     guard.Accounts
-	pools        map[*guard.Pool]*pool
-	decisions    timetable[*pool]
-	probes       *scheduler
-	reservations reservations
-	// turns holds the pools whose waiting callers are to try again, and deadlines the callers.
-	turns     timetable[*pool]
-	deadlines timetable[*waiter]
-	changes   changeLog
-	unshown   unshown
-	directory func() directory
-	keeper    keeper
-	fetched   fetched
+	settings *settings
+	core     *core.Core
+	pools    map[*quota.Pool]*pool
+	jobs     map[*quota.Account]*job
+	lanes    lanes.Lanes[*job]
+	waiters  map[*granting.Request]*waiter
+	keeper   counts.Keeper
+	// early holds the reports on an earlier daemon's grants that came before their service was read.
+	early   []report.Report
+	fetched fetched
+}
+
+// call is work for the loop. done is closed once the core has had its turn after it.
+type call struct {
+	do   func(now time.Time)
+	done chan struct{}
 }
 
 // New makes a daemon. Nothing happens until Run.
 func New(o Options) (*Daemon, error) {
+	now := time.Now()
 	d := &Daemon{
-		log: o.Logger, meter: o.Meter, dryRun: o.DryRun, peered: o.Peered, began: time.Now().Truncate(time.Millisecond), probes: newScheduler(), pools: map[*guard.Pool]*pool{},
-		mail: make(chan struct{}, 1), calls: make(chan func(time.Time)), stopped: make(chan struct{}),
-		tallies: tallies{since: time.Now(), byService: map[string]*tally{}},
+		log: o.Logger, meter: cmp.Or[Meter](o.Meter, noMeter{}), dryRun: o.DryRun, peered: o.Peered, core: core.New(now), journal: journal.New(now),
+		mail: make(chan struct{}, 1), calls: make(chan call), results: make(chan result, lanes.MaxRunning), stopped: make(chan struct{}),
+		pools: map[*quota.Pool]*pool{}, jobs: map[*quota.Account]*job{}, waiters: map[*granting.Request]*waiter{},
 	}
 	var err error
 	if d.settings, err = newSettings(o.Config, &d.parsers); err != nil {
 		return nil, err
 	}
-	if d.meter == nil {
-		d.meter = noMeter{}
-	}
 	for _, r := range o.Registries {
 		d.registries = append(d.registries, d.newRegistry(r))
 	}
-	store, err := d.openCounts(o.Config)
+	store, state, err := d.openCounts(o.Config)
 	if err != nil {
 		d.settings.close()
 		return nil, err
 	}
-	d.keep(store)
+	d.keep(store, state, now)
 	d.config.Store(o.Config)
-	d.shown.Store(d.snapshot())
+	d.readdress()
 	return d, nil
 }
 
@@ -123,12 +130,12 @@ func (d *Daemon) Run(ctx context.Context) error {
 	g.Go(func() error {
 		var workers sync.WaitGroup
 		d.loop(ctx, &workers)
+		now := time.Now()
+		d.readReports(now)
 		for _, p := range d.pools {
-			if d.peered {
-				d.sendOn(p, time.Now())
-			}
-			d.dismiss(p, time.Now())
+			d.dismiss(p, now)
 		}
+		d.answer(d.core.Granter.Tick(now).Answered, now)
 		close(d.stopped)
 		workers.Wait()
 		d.settings.close()
@@ -143,65 +150,110 @@ func (d *Daemon) loop(ctx context.Context, workers *sync.WaitGroup) {
 	sweep := time.NewTicker(sweepEvery)
 	defer sweep.Stop()
 	var armed time.Time
+	var calls []call
 	for {
-		var call func(time.Time)
 		select {
 		case <-ctx.Done():
 		case <-timer.C:
 			armed = time.Time{}
 		case <-d.mail:
-			d.readMail(time.Now())
-		case r := <-d.probes.results:
+		case r := <-d.results:
 			d.takeResults(ctx, r)
-		case <-d.keeper.finished():
+		case <-d.keeper.Finished():
 			d.saved()
-		case call = <-d.calls:
-			d.readMail(time.Now()) // a call sees all that was reported before it
+		case c := <-d.calls:
+			calls = d.moreCalls(append(calls, c))
 		case now := <-sweep.C:
 			d.sweep(now)
 		}
 		if ctx.Err() != nil {
 			return
 		}
+		// A call sees all that came before it.
 		now := time.Now()
-		wake := d.readReports(now)
-		d.expire(now)
-		d.decideDue(now)
-		if call != nil {
-			call(now)
+		d.readMail(now)
+		wake := d.paceReports(now)
+		d.tick(now)
+		for _, c := range calls {
+			c.do(now)
 		}
-		d.serveWaiters(now)
-		d.startSave(now, workers)
-		for _, next := range []time.Time{
-			d.probes.start(ctx, now, workers, d.asked, d.reader), d.show(now),
-			d.decisions.next(), d.reservations.expiries.next(), d.turns.next(), d.deadlines.next(),
-		} {
-			wake = earliest(wake, next)
+		d.tick(now)
+		for _, c := range calls {
+			close(c.done)
 		}
-		if !wake.IsZero() && !wake.Equal(armed) {
+		calls = slices.Delete(calls, 0, len(calls))
+		if d.core.Book.Unsaved() {
+			d.covering()
+		}
+		d.keeper.Start(func() counts.State { return d.state(false, now) }, workers.Go)
+		wake = timetable.Earliest(wake, d.lanes.Start(now, func(j *job, late time.Duration) { d.probe(ctx, j, late, workers, now) }))
+		if wake = timetable.Earliest(wake, d.core.Due(now)); !wake.IsZero() && !wake.Equal(armed) {
 			armed = wake
-			timer.Reset(wake.Sub(now))
+			timer.Reset(time.Until(wake))
 		}
 	}
 }
 
+func (d *Daemon) moreCalls(calls []call) []call {
+	for len(calls) < maxCalls {
+		select {
+		case c := <-d.calls:
+			calls = append(calls, c)
+		default:
+			return calls
+		}
+	}
+	return calls
+}
+
+// tick carries out what the core has to do.
+func (d *Daemon) tick(now time.Time) {
+	work := d.core.Tick(now)
+	for _, decision := range work.Decisions {
+		p := d.pools[decision.Pool]
+		for _, c := range decision.Changes {
+			if !c.Observe {
+				p.registry.Publish(c.Record)
+			}
+			if change, changed := p.instances[c.Record.Key()].Decided(c, now); changed {
+				d.meter.RoutingChanged(change)
+			}
+		}
+	}
+	for _, account := range work.Changed {
+		d.planProbe(d.jobs[account], now)
+	}
+	for _, r := range work.Blocked {
+		d.refresh(d.pools[r.Service().Pool], r, now)
+	}
+	d.answer(work.Answered, now)
+}
+
 // call runs f on the loop and waits for it.
 func (d *Daemon) call(ctx context.Context, f func(now time.Time)) error {
-	done := make(chan struct{})
+	c := call{f, make(chan struct{})}
 	select {
-	case d.calls <- func(now time.Time) { f(now); close(done) }:
+	case d.calls <- c:
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-d.stopped:
 		return ErrStopped
 	}
 	select {
-	case <-done:
+	case <-c.done:
 		return nil
 	case <-d.stopped:
-		return ErrStopped
+		select {
+		case <-c.done:
+			return nil
+		default:
+			return ErrStopped
+		}
 	}
 }
+
+// Summary gives what the daemon has done since it started. It doesn't wait for the loop, and works after Run too.
+func (d *Daemon) Summary() client.Summary { return d.journal.Summary(time.Now()) }
 
 // Ping returns once the reconcile loop has gone round.
 func (d *Daemon) Ping(ctx context.Context) error {
@@ -215,24 +267,24 @@ func (d *Daemon) Reload(ctx context.Context, cfg *config.Config) error {
 	if err != nil {
 		return err
 	}
-	store, err := d.openCounts(cfg)
+	store, state, err := d.openCounts(cfg)
 	if err != nil {
 		next.close()
 		return err
 	}
 	retired := next
 	err = d.call(ctx, func(now time.Time) {
-		retired, d.settings, d.unshown.frame = d.settings, next, true
-		d.keep(store)
+		retired, d.settings = d.settings, next
+		d.keep(store, state, now)
 		d.config.Store(cfg)
 		for _, r := range d.registries {
 			r.Select(next.selector(r))
 			for _, p := range r.pools {
 				d.sync(p, p.view, now)
-				for _, e := range p.waiters.Entries() {
-					d.reconsider(e.Value, now)
-				}
 			}
+		}
+		for _, w := range d.waiters {
+			d.reconsider(w, now)
 		}
 	})
 	if retired.close(); err != nil && store != nil {
@@ -244,15 +296,9 @@ func (d *Daemon) Reload(ctx context.Context, cfg *config.Config) error {
 func (d *Daemon) sweep(now time.Time) {
 	d.warnOfIdleBlocks()
 	d.warnOfSpendLeftBehind(now)
-	if d.term.Load() != nil {
-		d.accounts.Trim(now)
-	}
-	d.keeper.covering(&d.accounts) // a save that failed is tried again
+	d.covering() // a save that failed is tried again
 	for _, p := range d.pools {
-		if p.shownQueue.Load() != nil {
-			p.showQueue(now)
-		}
-		if d.watchTraffic(p, now); p.abandoned(now) {
+		if p.journal.Watch(now); d.abandoned(p, now) {
 			d.drop(p, now)
 		}
 	}

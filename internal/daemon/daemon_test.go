@@ -12,7 +12,7 @@ import (
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
-	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
 )
 
 const (
@@ -114,7 +114,7 @@ func TestReservationsAreBounded(t *testing.T) {
 			t.Fatalf("got %+v", answer)
 		}
 	}
-	if _, err := ask(); !errors.Is(err, daemon.ErrTooManyReservations) {
+	if _, err := ask(); !errors.Is(err, granting.ErrTooManyReservations) {
 		t.Errorf("one more gives %v", err)
 	}
 	if err := r.Unreserve(t.Context(), answer.Reservation); err != nil {

@@ -1,7 +1,9 @@
 package daemon
 
 import (
+	"context"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/capsync/capsync/guard"
@@ -12,7 +14,6 @@ import (
 // addressee is an instance as reports see it, outside the loop. It never changes.
 type addressee struct {
 	instance *instance
-	key      guard.Key
 	address  string
 	endpoint *probe.Endpoint
 	// job is only compared: instances with the same one have the same quotas.
@@ -32,60 +33,66 @@ type name struct {
 // directory finds the instance that a report names. It never changes.
 type directory map[name]*addressee
 
-// readdress tells reports of a change in a pool's instances.
-func (d *Daemon) readdress(p *pool, now time.Time) {
-	takesReports := false
-	for key, in := range p.instances {
-		a := addressee{instance: in, key: key, address: in.address, endpoint: in.endpoint, job: in.job, outcome: report.Accepted}
-		switch {
-		case !in.block.Reports:
-			a.outcome = report.ReportsOff
-		case !in.owned:
-			a.outcome = report.OtherDaemon
-		default:
-			takesReports = true
-		}
-		if old := in.addressee.Load(); old == nil || *old != a {
-			in.addressee.Store(new(a))
-		}
-	}
-	p.expectReports(takesReports, now)
-	d.unshown.frame, d.directory = true, nil
+// readdress has the next report that needs a directory make a new one.
+func (d *Daemon) readdress() {
+	d.directory.Store(new(sync.OnceValue(func() directory {
+		var all []*addressee
+		_ = d.call(context.Background(), func(time.Time) { // a daemon that has stopped knows no instance
+			for _, p := range d.pools {
+				for _, in := range p.instances {
+					all = append(all, in.addressee())
+				}
+			}
+		})
+		return newDirectory(all)
+	})))
 }
 
-func newDirectory(pools []*pool) directory {
+func (in *instance) addressee() *addressee {
+	a := &addressee{instance: in, address: in.address, endpoint: in.endpoint, job: in.job, outcome: report.Accepted}
+	if !in.block.Reports {
+		a.outcome = report.ReportsOff
+	} else if !in.owned {
+		a.outcome = report.OtherDaemon
+	}
+	return a
+}
+
+func newDirectory(all []*addressee) directory {
 	// Where a name fits several, one that takes the report comes first.
 	preference := map[report.Outcome]int{report.OtherDaemon: 1, report.Accepted: 2, report.AmbiguousInstance: 2}
 	dir, ambiguous := directory{}, &addressee{outcome: report.AmbiguousInstance}
 	contested := &addressee{outcome: report.OtherDaemon, contested: true}
-	for _, p := range pools {
-		for _, in := range *p.shown.Load() {
-			a, service := in.addressee.Load(), p.registry.fold(p.service)
-			address := strings.ToLower(a.address)
-			for _, n := range []name{{address: address}, {service: service, address: address}, {service: service, Key: a.key}, {service: service, Key: guard.Key{ID: a.key.ID}}} {
-				switch rival := dir[n]; {
-				case rival == nil || preference[a.outcome] > preference[rival.outcome]:
-					dir[n] = a
-				case a.outcome == report.Accepted && a.job != rival.job:
-					dir[n] = ambiguous
-				case a.outcome == report.OtherDaemon && rival.outcome == report.OtherDaemon && a.job != rival.job:
-					dir[n] = contested
-				}
+	for _, a := range all {
+		p, key := a.instance.pool, a.instance.Key
+		service, address := p.registry.fold(p.Service), strings.ToLower(a.address)
+		for _, n := range []name{{address: address}, {service: service, address: address}, {service: service, Key: key}, {service: service, Key: guard.Key{ID: key.ID}}} {
+			switch rival := dir[n]; {
+			case rival == nil || preference[a.outcome] > preference[rival.outcome]:
+				dir[n] = a
+			case a.outcome == report.Accepted && a.job != rival.job:
+				dir[n] = ambiguous
+			case a.outcome == report.OtherDaemon && rival.outcome == report.OtherDaemon && a.job != rival.job:
+				dir[n] = contested
 			}
 		}
 	}
 	return dir
 }
 
-// find gives nil if no instance has the report's name.
-func (dir directory) find(r report.Report) *addressee {
-	n := name{service: r.Service, Key: r.Key}
+// find gives the instance that a report names, and what becomes of the report. It must not be called on the loop.
+func (d *Daemon) find(r report.Report) (*addressee, report.Outcome) {
+	dir, n := (*d.directory.Load())(), name{service: r.Service, Key: r.Key}
 	if r.ID == "" {
 		n = name{service: r.Service, address: strings.ToLower(r.Address)}
 	}
-	if a := dir[n]; a != nil {
-		return a
+	a := dir[n]
+	if a == nil {
+		n.service = strings.ToLower(n.service)
+		a = dir[n]
 	}
-	n.service = strings.ToLower(n.service)
-	return dir[n]
+	if a == nil {
+		return nil, report.UnknownInstance
+	}
+	return a, a.outcome
 }

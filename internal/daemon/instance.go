@@ -4,21 +4,19 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
-
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/journal"
 	"github.com/capsync/capsync/internal/text"
 	"github.com/capsync/capsync/probe"
 )
 
 // instance is what the daemon keeps for one registration that the config covers.
 type instance struct {
+	journal.Instance
 	pool     *pool
 	block    *config.Service
 	policy   *guard.Policy
@@ -31,24 +29,14 @@ type instance struct {
 	original guard.Key
 
 	live, owned, observe bool
-	// withheld is true while the summary counts it as such.
-	withheld bool
 	// saidCapped is whether the log has told of its capped threshold.
 	saidCapped bool
 	// record is what the registry's view shows.
 	record *guard.Record
-	// routing is the last one announced or adopted, and began at routedAt.
-	routing  guard.Routing
-	routedAt time.Time
-	bypass   bypass
 	// warned is what has been said about its metadata.
 	warned []string
 	// checkedBlock is the block whose limits have been checked against an answer.
 	checkedBlock *config.Service
-	// shown is its part of the snapshot, nil unless it is owned.
-	shown atomic.Pointer[client.Instance]
-	// addressee is what a report needs to know of it.
-	addressee atomic.Pointer[addressee]
 }
 
 // update takes the instance's entry in a new view, and reports whether that bears on its probes.
@@ -56,7 +44,11 @@ func (d *Daemon) update(in *instance, v adapters.Instance, block *config.Service
 	changed := in.live != v.Live || in.owned != v.Owned
 	observe := d.dryRun || block.Observe
 	if in.owned != v.Owned || in.observe != observe {
-		d.adopt(in, v, now)
+		var shown guard.Record
+		if v.Owned && v.Record != nil {
+			shown = *v.Record
+		}
+		in.Adopt(shown, now)
 	}
 	in.live, in.owned, in.observe, in.record = v.Live, v.Owned, observe, v.Record
 	if !changed && in.block == block && in.target.Host == v.Host && in.target.Port == v.Port && in.target.TLS == v.TLS && maps.Equal(in.target.Meta, v.Meta) {
@@ -81,30 +73,11 @@ func (d *Daemon) update(in *instance, v adapters.Instance, block *config.Service
 	warnings = append(warnings, ofProbe...)
 	for _, w := range warnings {
 		if !slices.Contains(in.warned, w) {
-			in.logger(d.log).Warn("bad metadata", "problem", text.Clean(w))
+			in.Log().Warn("bad metadata", "problem", text.Clean(w))
 		}
 	}
 	in.warned = warnings
 	return true
-}
-
-// adopt carries on from the routing that the registry shows, as the guard does.
-func (d *Daemon) adopt(in *instance, v adapters.Instance, now time.Time) {
-	var r guard.Record
-	if v.Owned && v.Record != nil {
-		r = *v.Record
-	}
-	if !in.owned || cmp.Or(r.Routing, guard.Advertise) != cmp.Or(in.routing, guard.Advertise) {
-		// A record is written when something changes, so its reading is the best clue to when.
-		in.routedAt = earliest(r.ObservedAt, now)
-	}
-	in.routing = r.Routing
-	d.setWithheld(in, countsAsWithheld(r), now)
-}
-
-// countsAsWithheld leaves out what is not out for want of room, and would be out all day on a calm site.
-func countsAsWithheld(r guard.Record) bool {
-	return r.Routing == guard.Withhold && r.Reason != guard.ReasonUnhealthy && r.Reason != guard.ReasonStandbyIdle
 }
 
 // findCopies sets each instance's original, and gives the originals that have
@@ -128,10 +101,4 @@ func findCopies(instances []*instance) (copied map[guard.Key]bool) {
 		in.original = original
 	}
 	return copied
-}
-
-func (in *instance) schedule() guard.Schedule { return in.pool.Schedule(in.target.Key) }
-
-func (in *instance) logger(log hclog.Logger) hclog.Logger {
-	return log.With("service", text.Clean(in.pool.service), "instance", text.Clean(in.target.String()))
 }

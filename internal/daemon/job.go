@@ -2,11 +2,16 @@ package daemon
 
 import (
 	"context"
-	"iter"
 	"math"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/lanes"
+	"github.com/capsync/capsync/internal/quota"
+	"github.com/capsync/capsync/internal/schedule"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 // historyLength is how many readings a sparkline shows.
@@ -14,15 +19,11 @@ const historyLength = 30
 
 // job is the probe of one account, which comes round again.
 type job struct {
-	slot    slot[*job]
-	account *guard.Account
-
-	starting, running, unshown bool
-	// stalled is true when the last probe was slow and still gave nothing.
-	stalled bool
+	lanes.Job[*job]
+	pacer *schedule.Pacer
 	// ended, if a caller waits for it, is closed when the next probe ends.
 	ended chan struct{}
-	// history is only ever appended to, so snapshots can share it.
+	// history is only ever appended to, so a status can share it.
 	history      []int8
 	rememberedAt time.Time
 	// probed is the last probe's reading, which a peer may borrow. It is kept only with peers.
@@ -31,12 +32,14 @@ type job struct {
 	borrowAfter time.Time
 }
 
-// await gives a channel that is closed when the job's next probe ends.
-func (j *job) await() <-chan struct{} {
-	if j.ended == nil {
-		j.ended = make(chan struct{})
-	}
-	return j.ended
+// result is a probe that has ended. It is borrowed if the instance's owner took the reading.
+type result struct {
+	job        *job
+	asked      *instance
+	address    string
+	reading    guard.Reading
+	late, took time.Duration
+	borrowed   bool
 }
 
 func (j *job) release() {
@@ -64,15 +67,13 @@ func (d *Daemon) assignJobs(instances []*instance, now time.Time) {
 	touched := map[*job]bool{}
 	for _, in := range instances {
 		touched[in.job], in.job = true, nil
-		account := in.pool.Account(in.target.Key)
-		if account == nil {
-			continue
+		if own := in.pool.Instance(in.Key); own != nil && own.Account != nil {
+			if in.job = d.jobs[own.Account]; in.job == nil {
+				in.job = &job{pacer: d.core.Pacer(own.Account)}
+				in.job.Value, d.jobs[own.Account] = in.job, in.job
+			}
+			touched[in.job] = true
 		}
-		if in.job = d.probes.jobs[account]; in.job == nil {
-			in.job = &job{account: account}
-			in.job.slot.value, d.probes.jobs[account] = in.job, in.job
-		}
-		touched[in.job] = true
 	}
 	delete(touched, nil)
 	for j := range touched {
@@ -80,39 +81,49 @@ func (d *Daemon) assignJobs(instances []*instance, now time.Time) {
 	}
 }
 
-// sharers gives the instances that a job probes for.
-func (d *Daemon) sharers(j *job) iter.Seq[*instance] {
-	return func(yield func(*instance) bool) {
-		for p, key := range j.account.Instances() {
-			if !yield(d.pools[p].instances[key]) {
-				return
-			}
-		}
-	}
-}
-
-// asked is the instance to probe, nil if there is none.
-func (d *Daemon) asked(j *job) *instance {
-	if p, key, ok := j.account.Asked(); ok {
-		return d.pools[p].instances[key]
-	}
-	return nil
-}
-
-// planProbe queues a job's next probe, if one of its instances is live and ours.
+// planProbe queues a job's next probe, if one of its instances is live and ours, and ends a job that has none left.
 func (d *Daemon) planProbe(j *job, now time.Time) {
-	var last *instance
-	for last = range d.sharers(j) {
-		if last.owned && last.live {
-			break
+	account := j.pacer.Account
+	switch {
+	case len(account.Instances) == 0:
+		d.lanes.Set(&j.Job, time.Time{})
+		j.release()
+		delete(d.jobs, account)
+	case j.ended != nil: // a caller waits for the one that is queued
+	case j.pacer.Asked == nil || !slices.ContainsFunc(account.Instances, func(in *quota.Instance) bool { return in.Owned && in.Live }):
+		d.lanes.Set(&j.Job, time.Time{})
+	default:
+		switch plan := j.pacer.Plan(); {
+		case plan.Next.IsZero():
+			d.lanes.Begin(&j.Job, plan.Interval, now)
+		case plan.Next.Before(now):
+			d.lanes.Set(&j.Job, timetable.Earliest(j.Due(), now))
+		default:
+			d.lanes.Set(&j.Job, plan.Next)
 		}
 	}
-	if last == nil {
-		d.probes.remove(j)
+}
+
+// probe starts a job's probe, outside the loop. A granter first asks the owner of an instance that is not its own.
+func (d *Daemon) probe(ctx context.Context, j *job, late time.Duration, workers *sync.WaitGroup, now time.Time) {
+	r := result{job: j, late: late}
+	if j.pacer.Asked == nil || len(j.pacer.Account.Instances) == 0 {
+		d.results <- r // it has room for all that can be running
 		return
 	}
-	_, _, askable := j.account.Asked()
-	d.probes.plan(j, last.schedule(), last.owned && last.live && askable, now)
+	in := d.pools[j.pacer.Asked.Pool].instances[j.pacer.Asked.Key]
+	r.asked, r.address = in, in.address
+	endpoint, borrows, since := in.endpoint, d.borrow != nil && !in.owned, j.pacer.OutdatedAt()
+	workers.Go(func() {
+		if borrows {
+			r.reading, r.borrowed = d.borrow(ctx, Named{Service: in.pool.Service, Node: in.Key.Node, ID: in.Key.ID}, since)
+		}
+		if !r.borrowed {
+			r.reading = endpoint.Probe(ctx)
+			r.reading.SentAt, r.took = now, r.reading.At.Sub(now)
+		}
+		d.results <- r
+	})
 }
 
 // takeResults applies a result, and the others that have come in.
@@ -122,60 +133,40 @@ func (d *Daemon) takeResults(ctx context.Context, first result) {
 	}
 	now := time.Now()
 	d.takeResult(first, now)
-	for range len(d.probes.results) {
-		d.takeResult(<-d.probes.results, now)
+	for range len(d.results) {
+		d.takeResult(<-d.results, now)
 	}
 }
 
 func (d *Daemon) takeResult(r result, now time.Time) {
 	j, in := r.job, r.asked
-	d.probes.finish(r)
+	d.lanes.Finish(&j.Job, r.took, r.reading.State != guard.Unknown || r.reading.Answered)
 	// An instance may have left or moved while it was being asked.
 	switch {
-	case in.job != j || in.address != r.address:
+	case in == nil || in.job != j || in.address != r.address:
 	case r.borrowed:
 		d.takeBorrowed(in, r.reading, now)
 	default:
-		if d.peered {
-			j.probed = new(r.reading)
-		}
-		d.observe(in, r.reading, now)
+		d.observe(in, r.reading)
 		d.warnOfUnusedLimits(in, r.reading)
-		d.tallies.count(in.pool.service, now, func(t *tally) { t.Probes++ })
+		in.pool.journal.Probed(now)
 		d.meter.Probed(ProbeEvent{
-			Service: in.pool.service, Kind: in.block.Probe.Kind, State: r.reading.State,
-			Late: r.late, Took: r.took, SpentQuota: in.schedule().SpendsQuota,
+			Service: in.pool.Service, Kind: in.block.Probe.Kind, State: r.reading.State,
+			Late: r.late, Took: r.took, SpentQuota: j.pacer.Plan().SpendsQuota,
 		})
 	}
 	j.release()
 	d.planProbe(j, now)
 }
 
-// follow has all that draw on an instance's quotas decided and shown anew.
-func (d *Daemon) follow(changed *instance, now time.Time) {
-	if d.pools[changed.pool.Pool] != nil {
-		d.plan(changed.pool, now)
+// observe gives a probe's reading to the core, for all that share the instance's account.
+func (d *Daemon) observe(in *instance, r guard.Reading) {
+	if in.pool.Probed(in.Key, r); d.peered {
+		in.job.probed = new(r)
 	}
-	if changed.job != nil {
-		d.followJob(changed.job, now)
-	}
-}
-
-func (d *Daemon) followJob(j *job, now time.Time) {
-	for in := range d.sharers(j) {
-		d.plan(in.pool, now)
-	}
-	d.unshown.job(j)
-}
-
-// observe gives a reading to the guard, for all that share the instance's account.
-func (d *Daemon) observe(asked *instance, r guard.Reading, now time.Time) {
-	asked.pool.Observe(asked.target.Key, r)
-	asked.job.remember(r)
-	d.follow(asked, now)
-	if !asked.saidCapped && !r.Reported && asked.pool.ThresholdCapped(asked.target.Key) {
-		asked.saidCapped = true
-		asked.logger(d.log).Warn("threshold capped: probes are too slow for how fast this quota burns; "+
-			"shorten interval or client_lag, or raise max_quota_pct", "interval", asked.schedule().Interval)
+	if in.job.remember(r); !in.saidCapped && in.pool.Routing.ThresholdCapped(in.Key) {
+		in.saidCapped = true
+		in.Log().Warn("threshold capped: probes are too slow for how fast this quota burns; "+
+			"shorten interval or client_lag, or raise max_quota_pct", "interval", in.job.pacer.Plan().Interval)
 	}
 }

@@ -1,157 +1,95 @@
 package daemon
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 
-	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/counts"
 	"github.com/capsync/capsync/internal/text"
 )
 
-// keeper stores the counts, one save at a time and outside the loop. The zero value stores nothing.
-type keeper struct {
-	// At most one of store and term is set.
-	store         *counts.Store
-	term          *term
-	running, next *save
-	failed        bool
-}
-
-// save is one write of all the counts. err is set when done is closed.
-type save struct {
-	done chan struct{}
-	err  error
-}
-
-// wait does nothing on nil.
-func (s *save) wait(ctx context.Context) error {
-	if s == nil {
-		return nil
-	}
-	select {
-	case <-s.done:
-		return s.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// openCounts gives the store, if the config is the first to need it.
-func (d *Daemon) openCounts(cfg *config.Config) (*counts.Store, error) {
-	if d.dryRun || d.peered || !cfg.CountsQuotas() || d.counting.Load() {
-		return nil, nil
+// openCounts gives the store of data_dir, if the config is the first to need it.
+func (d *Daemon) openCounts(cfg *config.Config) (*counts.Store, counts.State, error) {
+	if d.dryRun || d.peered || !cfg.CountsQuotas() || d.store.Load() != nil {
+		return nil, counts.State{}, nil
 	}
 	return counts.Open(cfg.DataDir)
 }
 
-func (d *Daemon) keep(store *counts.Store) {
+func (d *Daemon) keep(store *counts.Store, state counts.State, now time.Time) {
 	if store != nil {
-		d.keeper.store = store
-		d.counting.Store(true)
-		d.accounts.Restore(store.Load())
-		d.reservations.restore(store.Settled(), d.began)
+		d.store.Store(store)
+		d.restore(state, store.Save, now)
 	}
+}
+
+// restore carries on from a stored state, and says where to store the next.
+func (d *Daemon) restore(state counts.State, store func(counts.State) error, now time.Time) {
+	d.keeper.Store = store
+	d.core.Book.Restore(state.Counts, state.Promises, now)
+	d.core.Granter.Restore(state.Settled)
+	d.core.Recounted(now)
+}
+
+// state is what there is to store. Unless it is final, its counts cover some use to come.
+func (d *Daemon) state(final bool, now time.Time) counts.State {
+	s := counts.State{At: now.UTC(), Counts: d.core.Book.ToStore(final, now), Settled: d.core.Granter.Settled(final)}
+	if t := d.term.Load(); t != nil {
+		maps.DeleteFunc(t.added, func(_ string, until time.Time) bool { return until.Before(now) })
+		s.Added, s.Promises = maps.Clone(t.added), d.core.Book.Promised(now)
+		d.core.Granter.AddPromises(s.Promises)
+	}
+	return s
 }
 
 // covering gives the save after which the stored counts cover all that has been granted and spent, nil if they do already.
-func (k *keeper) covering(accounts *guard.Accounts) *save {
-	if (k.store != nil || k.term != nil) && k.next == nil && (accounts.Unsaved() || k.failed && k.running == nil) {
-		k.next = &save{done: make(chan struct{})}
-	}
-	if k.next != nil {
-		return k.next
-	}
-	return k.running
-}
-
-func (d *Daemon) startSave(now time.Time, workers *sync.WaitGroup) {
-	k := &d.keeper
-	if k.running != nil || k.next == nil && !d.accounts.Unsaved() || k.covering(&d.accounts) == nil {
-		return
-	}
-	s, write := k.next, d.writer(now, false)
-	k.running, k.next = s, nil
-	workers.Go(func() {
-		s.err = write()
-		close(s.done)
-	})
-}
-
-// writer takes what there is to store, and gives the function that stores it.
-func (d *Daemon) writer(now time.Time, final bool) func() error {
-	if t := d.keeper.term; t != nil {
-		state := d.state(t, now, final)
-		return func() error { return t.store(state) }
-	}
-	store, all, settled := d.keeper.store, d.accounts.Counts(now, final), d.reservations.toStore(final)
-	return func() error { return store.SaveSettled(all, settled) }
-}
-
-// abandonNext fails the save that has yet to start.
-func (k *keeper) abandonNext(err error) {
-	if k.next != nil {
-		k.next.err = err
-		close(k.next.done)
-		k.next = nil
-	}
-}
-
-// finished is nil while no save is running.
-func (k *keeper) finished() <-chan struct{} {
-	if k.running == nil {
-		return nil
-	}
-	return k.running.done
-}
+func (d *Daemon) covering() *counts.Save { return d.keeper.Covering(d.core.Book.Unsaved()) }
 
 func (d *Daemon) saved() {
-	k := &d.keeper
-	switch err := k.running.err; {
-	case err != nil && !k.failed && d.peered:
-		d.log.Warn("no grant is made until it can be stored in the registry", "error", err)
-	case err != nil && !k.failed:
-		d.log.Error("no grant is made from a declared quota until its count can be stored", "error", err)
-	case err == nil && k.failed:
-		d.log.Info("the counts are stored again")
+	if !d.keeper.End() {
+		return
 	}
-	if err := k.running.err; err == nil || d.peered {
+	switch err := d.keeper.Err; {
+	case err == nil:
+		d.log.Info("the counts are stored again")
 		d.unstored.Store(nil)
-	} else {
+	case d.peered:
+		d.log.Warn("no grant is made until it can be stored in the registry", "error", err)
+	default:
+		d.log.Error("no grant is made from a declared quota until its count can be stored", "error", err)
 		d.unstored.Store(&err)
 	}
-	k.running, k.failed = nil, k.running.err != nil
 }
 
 // warnOfSpendLeftBehind names, once, each service that has spent some of a budget and that no block covers.
 func (d *Daemon) warnOfSpendLeftBehind(now time.Time) {
 	s := d.settings
-	for service, spent := range d.accounts.LeftBehind(now) {
+	for service, spent := range d.core.Book.LeftBehind(now) {
 		if !s.leftBehind[service] && !d.mayMatch(service, (*config.Service).CountsQuotas) {
 			s.leftBehind[service] = true
-			amounts, _ := json.Marshal(spent) // they are finite
+			var amounts []string
+			for _, unit := range slices.Sorted(maps.Keys(spent)) {
+				amounts = append(amounts, fmt.Sprintf("%s:%.10g", unit, spent[unit]))
+			}
 			d.log.Warn("spend is left behind: no block has this service's budget now, and a new name starts a new one",
-				"service", text.Clean(service), "spent", strings.NewReplacer(`"`, "", "{", "", "}", "").Replace(string(amounts)))
+				"service", text.Clean(service), "spent", text.Clean(strings.Join(amounts, ",")))
 		}
 	}
 }
 
 // closeCounts stores the counts exactly, once the loop and its workers have ended.
 func (d *Daemon) closeCounts(now time.Time) error {
-	k := &d.keeper
-	if k.store == nil && k.term == nil {
+	if d.keeper.Store == nil {
 		return nil
 	}
-	d.reports.next = time.Time{}
-	d.readReports(now)
-	err := d.writer(now, true)()
-	if k.abandonNext(err); k.store != nil {
-		return errors.Join(err, k.store.Close())
+	err := d.keeper.Store(d.state(true, now))
+	if d.keeper.Stop(err); !d.peered {
+		return errors.Join(err, d.store.Load().Close())
 	}
 	if err != nil {
 		d.log.Warn("the next granter starts from what was stored ahead", "error", err)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 const (
@@ -19,10 +20,10 @@ const (
 	keepLookedUp = 10 * time.Minute
 )
 
-// knows reports whether the daemon watches a service, or has just read it.
+// knows reports whether the daemon watches a service, or has just read it. Cut off from the registry, it goes by what it last read.
 func (d *Daemon) knows(service string, now time.Time) bool {
 	p := d.poolOf(service)
-	return p != nil && (p.watched || now.Sub(p.lookedUpAt) < lookupLasts)
+	return p != nil && (p.watched || now.Sub(p.lookedUpAt) < lookupLasts || d.term.Load().alone())
 }
 
 // lookUp reads a service from the registries.
@@ -63,16 +64,20 @@ func (d *Daemon) lookUp(ctx context.Context, service string) error {
 	}
 }
 
-// unwatch lets go of a pool that its registry no longer shows. It may only have changed owner, so a
-// granter that has callers for it keeps what it knows of its quotas, and has those that wait read it anew.
+// unwatch lets go of a pool that its registry no longer shows. One that has callers stays, so that their calls are still charged.
+// With peers it may only have changed owner, so it keeps what it knows of its quotas, and has those that wait read it anew.
 func (d *Daemon) unwatch(p *pool, now time.Time) {
-	if d.term.Load() == nil || p.registry.listed() || !p.inDemand(now) {
+	p.watched, p.lookedUpAt = false, time.Time{}
+	switch {
+	case !p.inDemand(now):
 		d.drop(p, now)
 		return
+	case d.peered && !p.registry.listed():
+		d.sync(p, unowned(p.view), now)
+	default:
+		d.sync(p, nil, now)
 	}
-	p.watched, p.lookedUpAt, d.unshown.frame = false, time.Time{}, true
-	d.sync(p, unowned(p.view), now)
-	d.sendOn(p, now)
+	d.dismiss(p, now)
 }
 
 // unowned is a view as a lookup has it: only a watch gives ownership.
@@ -85,7 +90,7 @@ func unowned(view []adapters.Instance) []adapters.Instance {
 }
 
 func (p *pool) inDemand(now time.Time) bool {
-	return p.waiters.Len() > 0 || now.Sub(latest(p.lookedUpAt, p.askedAt)) < keepLookedUp
+	return p.Grants.Busy() || now.Sub(timetable.Latest(p.lookedUpAt, p.askedAt)) < keepLookedUp
 }
 
 func (d *Daemon) lookUpIn(ctx context.Context, r *registry, service string) (found bool, err error) {
@@ -110,12 +115,12 @@ func (d *Daemon) lookUpIn(ctx context.Context, r *registry, service string) (fou
 
 // abandoned reports whether a pool that was only looked up can go. While a
 // budget holds its probes back it stays, or the next caller would get a new one.
-func (p *pool) abandoned(now time.Time) bool {
+func (d *Daemon) abandoned(p *pool, now time.Time) bool {
 	if p.watched || p.inDemand(now) {
 		return false
 	}
 	for _, in := range p.instances {
-		if in.schedule().Earliest.After(now) {
+		if in.job.pacer.Plan().Earliest.After(now) {
 			return false
 		}
 	}

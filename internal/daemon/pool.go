@@ -3,52 +3,42 @@ package daemon
 import (
 	"cmp"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
-	"github.com/capsync/capsync/internal/text"
+	"github.com/capsync/capsync/internal/core"
+	"github.com/capsync/capsync/internal/journal"
 )
 
-// overridesGrace is how long a new pool waits to hear of overrides. Deciding
-// without them would lift one for a moment at each restart.
+// overridesGrace is how long a new pool waits to hear of overrides.
 const overridesGrace = time.Second
 
-// pool is the guard's pool of one service in one registry, with the means to probe it.
+// pool is the core's pool of one service in one registry, with the means to probe it.
 type pool struct {
-	*guard.Pool
-	slot      slot[*pool]
-	registry  *registry
-	service   string
-	createdAt time.Time
+	*core.Pool
+	registry *registry
+	journal  *journal.Service
 
 	view []adapters.Instance
-	// instances holds those that the config covers.
+	// instances holds those that the config covers, and blocks the service blocks that cover them.
 	instances map[guard.Key]*instance
-	// blocks is the service blocks that cover them.
-	blocks []*config.Service
-	copied map[guard.Key]bool
-	// A pool that is not watched was read for a caller of Route, last at lookedUpAt.
-	watched    bool
-	lookedUpAt time.Time
-	// askedAt is when a caller last asked for room in it.
-	askedAt time.Time
-	// shown is its part of the snapshot: its instances, if it is watched.
-	shown atomic.Pointer[[]*instance]
-	traffic
-	waitingRoom
-	booking
+	blocks    []*config.Service
+	copied    map[guard.Key]bool
+	// A pool that is not watched was read for a caller of Route, last at lookedUpAt. A caller last asked for room at askedAt.
+	watched             bool
+	lookedUpAt, askedAt time.Time
 }
 
 func (d *Daemon) pool(r *registry, service string, now time.Time) *pool {
 	p := r.pools[service]
 	if p == nil {
-		p = &pool{Pool: d.accounts.NewPool(r.Name(), service), registry: r, service: service, createdAt: now, booking: booking{ended: map[bool][]string{}}}
-		p.slot.value, r.pools[service], d.pools[p.Pool], d.unshown.frame = p, p, p, true
-		p.SetOverrides(r.overrides[r.fold(service)])
+		p = &pool{Pool: d.core.NewPool(r.Name(), service, now.Add(overridesGrace)), registry: r, journal: d.journal.Service(service, r.listed(), d.log)}
+		r.pools[service], d.pools[p.Pool.Pool] = p, p
+		if r.overrides != nil {
+			p.SetOverrides(r.overrides[r.fold(service)], now)
+		}
 	}
 	return p
 }
@@ -59,10 +49,10 @@ func (d *Daemon) sync(p *pool, view []adapters.Instance, now time.Time) {
 	var covered, touched []*instance
 	p.blocks = nil
 	for _, v := range view {
-		if block := d.settings.match(p.registry, cmp.Or(v.Service, p.service), v.Tags); block != nil && instances[v.Key] == nil {
+		if block := d.settings.match(p.registry, cmp.Or(v.Service, p.Service), v.Tags); block != nil && instances[v.Key] == nil {
 			in := p.instances[v.Key]
 			if in == nil {
-				in = &instance{pool: p}
+				in = &instance{Instance: journal.Instance{Service: p.journal, Key: v.Key}, pool: p}
 			}
 			if d.update(in, v, block, now) {
 				touched = append(touched, in)
@@ -92,109 +82,27 @@ func (d *Daemon) sync(p *pool, view []adapters.Instance, now time.Time) {
 	for key, in := range p.instances {
 		if instances[key] == nil {
 			touched = append(touched, in)
-			d.setWithheld(in, false, now)
+			in.Adopt(guard.Record{}, now)
 		}
 	}
 	if slices.ContainsFunc(covered, func(in *instance) bool { return in.owned }) {
-		observe := !slices.ContainsFunc(covered, func(in *instance) bool { return in.owned && !in.observe })
-		d.tallies.count(p.service, now, func(t *tally) { t.Observe = observe })
+		p.journal.SetObserve(!slices.ContainsFunc(covered, func(in *instance) bool { return in.owned && !in.observe }), now)
 	}
-	p.view, p.instances = view, instances
-	d.assignJobs(touched, now)
-	if len(touched) > 0 {
-		d.readdress(p, now)
+	p.journal.ExpectReports(slices.ContainsFunc(covered, func(in *instance) bool { return in.owned && in.block.Reports }), now)
+	if p.view, p.instances = view, instances; len(touched) > 0 {
+		d.assignJobs(touched, now)
+		d.readdress()
+		d.settleEarly(now)
 	}
-	d.plan(p, now)
-	d.unshown.pool(p)
-	d.settleEarly(now)
 }
 
+// drop forgets a pool that nobody waits for.
 func (d *Daemon) drop(p *pool, now time.Time) {
-	for _, id := range slices.Concat(p.ended[false], p.ended[true]) {
-		d.reservations.known.Delete(id)
-	}
 	d.sync(p, nil, now)
-	d.dismiss(p, now)
-	p.slot.leave()
-	p.turn.leave()
-	delete(p.registry.pools, p.service)
-	delete(d.pools, p.Pool)
-	d.unshown.frame, d.directory = true, nil
-	if !slices.ContainsFunc(d.registries, func(r *registry) bool { return r.pools[p.service] != nil }) {
-		d.meter.ServiceGone(p.service)
+	p.Close()
+	delete(p.registry.pools, p.Service)
+	delete(d.pools, p.Pool.Pool)
+	if !slices.ContainsFunc(d.registries, func(r *registry) bool { return r.pools[p.Service] != nil }) {
+		d.meter.ServiceGone(p.Service)
 	}
-}
-
-// plan queues the pool's next decision, and has its waiting callers try again.
-func (d *Daemon) plan(p *pool, now time.Time) {
-	if p.waiters.Len() > 0 {
-		d.wakeWaiters(p, now)
-	}
-	due := p.Due(now)
-	if grace := p.createdAt.Add(overridesGrace); p.registry.overrides == nil && !due.IsZero() && due.Before(grace) {
-		due = grace
-	}
-	switch {
-	case due.IsZero():
-		p.slot.leave()
-	case p.slot.in == nil || !due.Equal(p.slot.due):
-		d.decisions.set(&p.slot, due)
-	}
-}
-
-func (d *Daemon) decideDue(now time.Time) {
-	for p, ok := d.decisions.take(now); ok; p, ok = d.decisions.take(now) {
-		jobs := map[*job]bool{}
-		for _, change := range p.Decide(now) {
-			if !change.Observe {
-				p.registry.Publish(change.Record)
-			}
-			in := p.instances[change.Record.Key()]
-			d.announce(in, change, now)
-			jobs[in.job] = true
-		}
-		for j := range jobs {
-			d.planProbe(j, now)
-		}
-		d.plan(p, now)
-		d.unshown.pool(p)
-	}
-}
-
-// announce logs and counts a record, if it changes the routing.
-func (d *Daemon) announce(in *instance, c guard.Change, now time.Time) {
-	r := c.Record
-	if in.routing == "" {
-		in.routing = c.From
-	}
-	from := in.routing
-	d.setWithheld(in, countsAsWithheld(r), now)
-	if r.Leaving || r.Routing == from {
-		return
-	}
-	in.routing = r.Routing
-	log := in.logger(d.log).With("routing", r.Routing, "reason", r.Reason, "directive", text.Clean(r.Directive))
-	if r.UnknownReason != "" {
-		log = log.With("unknown_reason", r.UnknownReason, "detail", text.Clean(r.Detail))
-	}
-	if c.Observe {
-		log = log.With("observe", true)
-	}
-	// An instance with no record was advertised already.
-	if from == "" && r.Routing == guard.Advertise {
-		log.Debug("advertised, as before")
-		return
-	}
-	if in.routedAt = now; from != "" {
-		log = log.With("from", from)
-	}
-	log.Info("routing changed")
-	change := client.Change{
-		At: now.UTC(), Service: r.Service, Node: r.Node, ResourceID: r.ResourceID,
-		From: from, To: r.Routing, Reason: r.Reason, Directive: r.Directive,
-	}
-	d.changes.add(change)
-	d.tallies.count(in.pool.service, now, func(t *tally) { t.Changes++ })
-	d.unshown.frame = true
-	d.meter.RoutingChanged(change)
 }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -24,7 +25,8 @@ type registry struct {
 	pools map[string]*pool
 	// overrides is by folded service, and nil until the adapter has reported them.
 	overrides map[string][]guard.Override
-	status    adapters.Status
+	// status is the adapter's, as of the views that have been applied. Any goroutine reads it.
+	status atomic.Pointer[adapters.Status]
 }
 
 // listed reports whether its instances are the config's endpoints.
@@ -150,7 +152,6 @@ func (b *inbox) take() news {
 func (d *Daemon) readMail(now time.Time) {
 	for _, r := range d.registries {
 		n := r.inbox.take()
-		r.status, d.unshown.frame = n.status, d.unshown.frame || n.newStatus || n.overrides != nil
 		for _, obeying := range d.registries {
 			if n.overrides != nil && d.overridesOf(obeying) == r {
 				d.setOverrides(obeying, n.overrides, now)
@@ -158,6 +159,9 @@ func (d *Daemon) readMail(now time.Time) {
 		}
 		for service, v := range n.views {
 			d.applyView(r, service, v, now)
+		}
+		if n.newStatus {
+			r.status.Store(new(n.status))
 		}
 	}
 }
@@ -178,8 +182,7 @@ func (d *Daemon) setOverrides(r *registry, all []guard.Override, now time.Time) 
 		}
 	}
 	for _, p := range r.pools {
-		p.SetOverrides(r.overrides[r.fold(p.service)])
-		d.plan(p, now)
+		p.SetOverrides(r.overrides[r.fold(p.Service)], now)
 	}
 }
 

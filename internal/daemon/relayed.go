@@ -2,11 +2,11 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
 	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/report"
 )
 
@@ -19,44 +19,51 @@ type Named struct {
 
 // Resolve finds the instance that a report names, and says what Report would make of it. The name is zero if no one instance fits.
 func (d *Daemon) Resolve(r report.Report) (Named, report.Outcome) {
-	switch to := d.shown.Load().directory().find(r); {
-	case to == nil:
-		return Named{}, report.UnknownInstance
-	case to.instance == nil:
-		return Named{}, to.outcome
-	default:
-		return Named{Service: to.instance.pool.service, Node: to.key.Node, ID: to.key.ID}, to.outcome
+	to, outcome := d.find(r)
+	if to == nil || to.instance == nil {
+		return Named{}, outcome
 	}
+	return Named{Service: to.instance.pool.Service, Node: to.instance.Key.Node, ID: to.instance.Key.ID}, outcome
 }
 
 // Owner is the member that owns a service, empty if none does or work is not shared out.
 func (d *Daemon) Owner(service string) string {
-	for _, r := range d.shown.Load().registries {
-		if owner := r.Owners[service]; owner != "" {
-			return owner
+	for _, r := range d.registries {
+		if s := r.status.Load(); s != nil && s.Owners[service] != "" {
+			return s.Owners[service]
 		}
 	}
 	return ""
 }
 
-// Granting reports whether the daemon is its peers' granter.
-func (d *Daemon) Granting() bool { return d.term.Load().valid() }
+func (d *Daemon) ownedByOther(service string) bool {
+	return slices.ContainsFunc(d.registries, func(r *registry) bool {
+		s := r.status.Load()
+		return s != nil && s.Owners[service] != "" && s.Owners[service] != s.Member
+	})
+}
 
-// ReportToGranter is Report for the granter, which also takes the reports of instances that it doesn't own.
-// It may wait, to read a pool or to end an earlier granter's reservation.
+// ReportToGranter is Report for the granter, which also takes the reports of instances that it doesn't own. It may wait, to read a pool.
 func (d *Daemon) ReportToGranter(ctx context.Context, r report.Report, now time.Time) report.Outcome {
-	if r.Reservation != "" && d.reservations.find(r.Reservation) == nil {
-		d.endInherited(ctx, r.Reservation)
+	d.fetchInherited(ctx, r.Reservation)
+	if r.Service != "" {
+		if to, _ := d.find(r); to == nil && d.takesReports(r.Service) {
+			d.fetch(ctx, r.Service)
+		}
 	}
-	to, granted, outcome := d.addresseeOf(r)
-	if to == nil && granted == nil && outcome != report.UnknownReservation && outcome != report.ReportsOff && d.takesReports(r.Service) {
-		d.fetch(ctx, r.Service)
-		to, granted, outcome = d.addresseeOf(r)
+	return d.report(r, func(to *addressee) bool {
+		return to.outcome == report.Accepted || to.outcome == report.OtherDaemon && !to.contested
+	}, now)
+}
+
+// SettleAsGranter is Settle, and fails unless the next granter would have what was reported in its counts.
+func (d *Daemon) SettleAsGranter(ctx context.Context) error {
+	t := d.term.Load()
+	err := d.Settle(ctx)
+	if err == nil && (!t.valid() || t.alone()) {
+		return ErrNotGranter
 	}
-	if outcome == report.Accepted || outcome == report.OtherDaemon && to != nil && !to.contested {
-		return d.post(r, to, granted, now)
-	}
-	return outcome
+	return err
 }
 
 // CountsQuotas reports whether the config has a quota to count.
@@ -80,47 +87,6 @@ func (d *Daemon) mayMatch(service string, such func(*config.Service) bool) bool 
 	return service != "" && cfg.Covers(service, true)
 }
 
-func (p *pool) hasBudget() bool { return slices.ContainsFunc(p.blocks, (*config.Service).HasBudget) }
-
-// SettleAsGranter is Settle, and fails unless the next granter would have what was reported in its counts.
-func (d *Daemon) SettleAsGranter(ctx context.Context) error {
-	t := d.term.Load()
-	err := d.Settle(ctx)
-	if errors.Is(err, ErrNotGranter) {
-		// The save that failed is the last batch's for good, but a later one will do.
-		var stored *save
-		if err = d.call(ctx, func(time.Time) { stored = d.keeper.covering(&d.accounts) }); err == nil {
-			err = stored.wait(ctx)
-		}
-	}
-	if err == nil && !t.valid() {
-		return ErrNotGranter
-	}
-	return err
-}
-
-func (p *pool) countsQuotas() bool {
-	return slices.ContainsFunc(p.blocks, (*config.Service).CountsQuotas)
-}
-
-// fetch has a service's pool in the snapshot, if a registry has one. One that is missing is looked for at most once in lookupLasts.
-func (d *Daemon) fetch(ctx context.Context, service string) {
-	known := true
-	_ = d.call(ctx, func(now time.Time) {
-		if now.Sub(d.fetched.since) > lookupLasts {
-			d.fetched = fetched{since: now, services: map[string]bool{}}
-		}
-		known = d.knows(service, now) || d.fetched.services[service] || len(d.fetched.services) >= maxFetched
-		if !known {
-			d.fetched.services[service] = true
-		}
-	})
-	if !known {
-		_ = d.lookUp(ctx, service) // the caller finds the instance unknown
-	}
-	_ = d.call(ctx, d.showNow)
-}
-
 // maxFetched bounds the reads of a registry that reports can cause in lookupLasts.
 const maxFetched = 1000
 
@@ -128,4 +94,30 @@ const maxFetched = 1000
 type fetched struct {
 	since    time.Time
 	services map[string]bool
+}
+
+// fetchInherited fetches the service of an earlier granter's reservation.
+func (d *Daemon) fetchInherited(ctx context.Context, id string) {
+	if t := d.term.Load(); t != nil {
+		if ticket, ok := granting.TicketOf(id); ok && ticket.At().Before(t.began) {
+			d.fetch(ctx, ticket.Service)
+		}
+	}
+}
+
+// fetch has a service's pool read, if a registry has one. One that is missing is looked for at most once in lookupLasts.
+func (d *Daemon) fetch(ctx context.Context, service string) {
+	known := true
+	_ = d.call(ctx, func(now time.Time) {
+		if now.Sub(d.fetched.since) > lookupLasts {
+			d.fetched = fetched{since: now, services: map[string]bool{}}
+		}
+		known = d.knows(service, now) || d.Alone() || d.fetched.services[service] || len(d.fetched.services) >= maxFetched
+		if !known {
+			d.fetched.services[service] = true
+		}
+	})
+	if !known {
+		_ = d.lookUp(ctx, service) // the caller finds the instance unknown
+	}
 }

@@ -99,7 +99,7 @@ func (d *Daemon) warnOfUnusedLimits(in *instance, r guard.Reading) {
 	limits := in.block.LimitsOf(in.target.ID)
 	for _, name := range slices.Sorted(maps.Keys(limits)) {
 		if !checked[name] && !slices.ContainsFunc(r.Quotas, func(q guard.Quota) bool { return q.Limit == limits[name] }) {
-			in.logger(d.log).Warn("no quota uses this limit: it needs the name or unit of one that is sent without its own; "+
+			in.Log().Warn("no quota uses this limit: it needs the name or unit of one that is sent without its own; "+
 				"`capsync probe` lists them", "limit", text.Clean(name))
 		}
 		checked[name] = true

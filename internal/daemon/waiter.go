@@ -1,41 +1,33 @@
 package daemon
 
 import (
-	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/capsync/capsync/client"
-	"github.com/capsync/capsync/internal/queue"
+	"github.com/capsync/capsync/internal/counts"
+	"github.com/capsync/capsync/internal/granting"
 )
 
-// waiter is a request for room, from its arrival to its answer. One that doesn't wait has a deadline of now.
+// waiter is a request for room, from its arrival to its answer.
 type waiter struct {
-	client.RouteRequest
-	// gone is closed if the caller hangs up.
-	gone          <-chan struct{}
-	reserve, wait time.Duration
-	arrivedAt     time.Time
-
-	// These belong to the loop. entry is nil once it has its answer.
-	pool     *pool
-	entry    *queue.Entry[*waiter]
-	deadline slot[*waiter]
-
-	// The rest is set when answered is closed. A grant counts once stored has ended well.
+	granting.Request
+	service string
+	// A grant counts once answered is closed, and stored has ended well.
 	answered chan struct{}
-	answer   client.RouteAnswer
-	err      error
-	stored   *save
+	stored   *counts.Save
 }
 
-func newWaiter(ctx context.Context, r client.RouteRequest) (*waiter, error) {
-	w := &waiter{RouteRequest: r, gone: ctx.Done(), arrivedAt: time.Now(), answered: make(chan struct{})}
-	var errReserve, errWait error
-	w.reserve, errReserve = duration("reserve", r.Reserve, client.DefaultReserve, client.MaxReserve)
-	w.wait, errWait = duration("wait", r.Wait, 0, client.MaxWait)
-	w.Waits, w.deadline.value = w.wait > 0, w
+func newWaiter(r client.RouteRequest) (*waiter, error) {
+	reserve, errReserve := duration("reserve", r.Reserve, client.DefaultReserve, client.MaxReserve)
+	wait, errWait := duration("wait", r.Wait, 0, client.MaxWait)
+	r.Waits = wait > 0
+	w := &waiter{service: r.Service, answered: make(chan struct{}), Request: granting.Request{
+		Task: r.Task, Caller: r.Caller, Priority: r.Priority, Deadline: time.Now().Add(wait), Reserve: reserve, ID: "r-" + strings.ToLower(rand.Text()[:16]),
+	}}
 	switch {
 	case r.Service == "":
 		return nil, errors.New("service is missing")
@@ -56,13 +48,4 @@ func duration(field, given string, otherwise, most time.Duration) (time.Duration
 		return 0, fmt.Errorf(`%s %.64q is not a duration from "0s" to %q`, field, given, most)
 	}
 	return d, nil
-}
-
-func (w *waiter) hungUp() bool {
-	select {
-	case <-w.gone:
-		return true
-	default:
-		return false
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/report"
 )
 
@@ -172,7 +173,7 @@ func TestWaitersAreBounded(t *testing.T) {
 	late, long, slow, high := need(1), need(1), need(1), need(1)
 	late.Caller, long.Caller, slow.Wait, high.Priority = "late", strings.Repeat("x", 65), "11m", 101
 	for request, want := range map[*client.RouteRequest]error{
-		&late: daemon.ErrTooManyWaiters, &long: daemon.ErrBadRequest, &slow: daemon.ErrBadRequest, &high: daemon.ErrBadRequest,
+		&late: granting.ErrTooManyWaiters, &long: daemon.ErrBadRequest, &slow: daemon.ErrBadRequest, &high: daemon.ErrBadRequest,
 	} {
 		if _, err := r.Route(t.Context(), *request); !errors.Is(err, want) {
 			t.Errorf("%+v gives %v, want %v", request, err, want)

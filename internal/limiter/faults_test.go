@@ -31,13 +31,6 @@ func (s setting) remainingFault() string {
 	return ""
 }
 
-func (s setting) fitsFault() string {
-	if s.declared == Assumed {
-		return "until the kind is known, Fits gives a fixed window's reset, and Remaining a sliding window's climb"
-	}
-	return ""
-}
-
 func (m model) gaugeFault() string {
 	if m.name == logToFirst.name || m.name == logToLast.name {
 		return "in even traffic a log's figures stand still, or move as a bucket's do"

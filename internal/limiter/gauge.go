@@ -6,17 +6,8 @@ import (
 	"time"
 )
 
-// Kind is a way to limit.
-type Kind uint8
-
-// The kinds. A quota is Assumed to be a fixed window until its figures show what it is.
-const (
-	Assumed Kind = iota
-	Fixed
-	Sliding
-	Bucket
-	Level
-)
+// AssumedWindow stands in for a window that a quota neither states nor shows.
+const AssumedWindow = time.Minute
 
 const (
 	// A reset shows its kind only if there was much to give back, and if it is
@@ -56,14 +47,16 @@ type Gauge struct {
 	Declared Kind
 
 	seen Kind
-	// renewed is set once a window has been seen to begin.
-	renewed bool
-	refill  refillTiming
+	// renewed is set once a window has been seen to begin, and deep once much of it has been seen used.
+	renewed, deep bool
+	refill        refillTiming
 	// from is the figure that the next step starts at.
 	from  Figure
 	reset time.Time
 	// leastWindowS is a bound from the resets, and fastestRise the best refill seen where there are none.
 	statedWindowS, leastWindowS, fastestRise float64
+	// restoredAt is when a quota that states no reset was last seen to have one.
+	restoredAt time.Time
 }
 
 // Kind is what the quota is taken for.
@@ -114,6 +107,7 @@ func (g *Gauge) SeenWindowS() float64 {
 // they span so much time, as over less a few requests would look like a flood.
 func (g *Gauge) Observe(f Figure, span time.Duration) (step Step, ok bool) {
 	defer g.noteReset(f)
+	g.deep = g.deep || f.used() > tellingUse*f.Limit
 	if g.statedWindowS = 0; f.WindowS != nil {
 		g.statedWindowS = *f.WindowS
 	}
@@ -169,7 +163,12 @@ func (g *Gauge) judgeUse(f Figure, restored bool) {
 	used := g.from.Remaining - f.Remaining
 	rose := used < -1 && !restored
 	if f.ResetS == nil || g.from.ResetS == nil {
-		if rose && f.ResetS == g.from.ResetS {
+		if restored && f.ResetS == nil && g.from.used() > tellingUse*f.Limit {
+			if !g.restoredAt.IsZero() {
+				g.fastestRise = max(g.fastestRise, f.Limit/f.At.Sub(g.restoredAt).Seconds())
+			}
+			g.restoredAt = f.At
+		} else if rose && f.ResetS == g.from.ResetS {
 			g.seen, g.fastestRise = Bucket, max(g.fastestRise, -used/f.At.Sub(g.from.At).Seconds())
 		}
 		return
@@ -226,38 +225,16 @@ func (g *Gauge) noteReset(f Figure) {
 	}
 }
 
-// Limiter is the quota from its latest figure on.
-func (g *Gauge) Limiter(f Figure) Limiter {
-	s := state{at: f.At, reset: g.reset, limit: f.Limit, remaining: min(f.Remaining, f.Limit), windowS: g.WindowS()}
-	// A window that was only guessed may be too short to count on.
-	sureWindow := g.statedWindowS > 0
-	if s.reset.IsZero() && sureWindow {
-		s.reset = f.At.Add(Seconds(s.windowS))
+// Shape is the quota as far as it can be counted on, at its latest figure. A window that was only guessed is taken at its longest.
+func (g *Gauge) Shape(f Figure) Shape {
+	s, windowS := Shape{Kind: g.Kind(), Limit: f.Limit, Reset: g.reset}, g.WindowS()
+	switch {
+	case g.statedWindowS > 0 || g.refill.perMinute():
+	case s.Kind == Bucket && g.refill.mostS > 0:
+		windowS = max(windowS, g.refill.mostS)
+	case windowS > 0 && !g.deep && !g.renewed:
+		windowS = max(windowS, AssumedWindow.Seconds())
 	}
-	switch g.Kind() {
-	case Level:
-		return &level{s}
-	case Bucket:
-		b := &tokenBucket{state: s}
-		if sureWindow {
-			b.sure = s.rate()
-		} else if f.ResetS != nil && *f.ResetS > 0 {
-			b.sure = max(0, f.used()-1) / *f.ResetS // what remains is rounded down
-		}
-		return b
-	case Sliding:
-		return &slidingWindow{state: s}
-	case Fixed:
-		w := &fixedWindow{state: s, length: Seconds(g.statedWindowS)}
-		if f.ResetS != nil {
-			w.slack = Rounding
-		}
-		return w
-	default:
-		if s.reset.IsZero() || s.windowS == 0 {
-			s.reset = time.Time{}
-			return &fixedWindow{state: s} // nothing is known to come back
-		}
-		return &assumedWindow{slidingWindow{state: s}}
-	}
+	s.Window = Seconds(windowS)
+	return s
 }

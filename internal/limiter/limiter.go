@@ -1,6 +1,5 @@
-// Package limiter models one quota over time: what remains, when an amount
-// fits, and what rate it sustains. Each way to limit is a type, and a Gauge
-// tells from a quota's figures which of them it is.
+// Package limiter models one quota over time: what remains, and when an amount
+// fits. A Gauge tells from a quota's figures which kind of limiter it has.
 package limiter
 
 import (
@@ -13,139 +12,34 @@ const (
 	Rounding = time.Second
 	// MaxSeconds bounds resets and windows at ten years, well inside a time.Duration.
 	MaxSeconds = 10 * 365 * 24 * 3600
-	// slots is how many parts a sliding window's spending is kept in.
+	// slots is how many parts a window's spending is kept in.
 	slots = 100
-	// With less than these parts left, a sliding window and a bucket are being used beyond their rate.
-	slidingLow, bucketLow = 0.05, 0.5
+	// unknownParts is how many parts use of unknown age comes back in.
+	unknownParts = 5
 )
 
-// Limiter is a quota from one figure on, if nothing is used but what Spend is told of.
-type Limiter interface {
-	// Remaining is what is left at a time. It is negative if the quota is overdrawn.
-	Remaining(at time.Time) float64
-	// Fits is when so much is left, or the zero time if it can't tell.
-	Fits(amount float64) time.Time
-	// Spend takes an amount.
-	Spend(amount float64, at time.Time)
-	// Refill is how much comes back each second between resets.
-	Refill() float64
-	// Sustains is the steady rate that the quota lasts at, or 0 if that is unknown.
-	Sustains() float64
-	// Drains is the part of the time ahead in which use adds up.
-	Drains(ahead time.Duration) time.Duration
-	Pacing
-}
+// Kind is a way to limit.
+type Kind uint8
+
+// The kinds. Each says when an amount that was spent comes back.
+const (
+	// Assumed has not shown its kind yet. It looks like Fixed, and is counted on for no more than Sliding.
+	Assumed Kind = iota
+	// Fixed gives all back at its stated reset.
+	Fixed
+	// Sliding gives each amount back one window after it was spent.
+	Sliding
+	// Bucket refills all the time, by its limit in each window.
+	Bucket
+	// Level is how full something is, such as a cache. What is taken comes back when the work ends.
+	Level
+	// Calendar gives all back at whole multiples of its window, in UTC.
+	Calendar
+)
 
 // Seconds converts without overflow.
 func Seconds(s float64) time.Duration {
 	return time.Duration(min(s, MaxSeconds) * float64(time.Second))
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
-// state is what every kind knows. The reset and the window may be zero, for unknown.
-type state struct {
-	at, reset                 time.Time
-	limit, remaining, windowS float64
-}
-
-// rate is the limit over the window, or 0 if that is unknown.
-func (s *state) rate() float64 {
-	if s.windowS == 0 {
-		return 0
-	}
-	return s.limit / s.windowS
-}
-
-func (*state) Drains(ahead time.Duration) time.Duration { return ahead }
-
-// climb is what remains at a time, if the quota refills at a rate from another.
-func (s *state) climb(from time.Time, perS float64, at time.Time) float64 {
-	if from.IsZero() || !at.After(from) {
-		return s.remaining
-	}
-	return min(s.limit, s.remaining+perS*at.Sub(from).Seconds())
-}
-
-// reach is when climb comes to an amount.
-func (s *state) reach(from time.Time, perS, amount float64) time.Time {
-	switch {
-	case amount <= s.remaining:
-		return s.at
-	case amount > s.limit || from.IsZero() || perS <= 0:
-		return time.Time{}
-	}
-	return from.Add(Seconds((amount-s.remaining)/perS) + 1)
-}
-
-// fixedWindow gives the whole limit back at its reset.
-type fixedWindow struct {
-	state
-	// length is 0 if the window was only guessed: no reset but the next is then counted on.
-	length time.Duration
-	// The true reset may be up to slack sooner. What is spent in that time is carried into the next window.
-	slack   time.Duration
-	carried float64
-}
-
-// windowAt is the window that a time is in.
-func (f fixedWindow) windowAt(at time.Time) fixedWindow {
-	if f.reset.IsZero() || at.Before(f.reset) {
-		return f
-	}
-	late := at.Sub(f.reset)
-	if f.length > 0 && late >= f.length {
-		f.carried = 0
-	}
-	f.remaining, f.carried, f.reset = f.limit-f.carried, 0, time.Time{}
-	if f.length > 0 {
-		f.reset = at.Add(f.length - late%f.length)
-	}
-	return f
-}
-
-func (f *fixedWindow) Remaining(at time.Time) float64 { return f.windowAt(at).remaining }
-
-func (f *fixedWindow) Fits(amount float64) time.Time {
-	switch next := f.windowAt(f.reset); {
-	case amount <= f.remaining:
-		return f.at
-	case amount <= next.remaining:
-		return f.reset
-	case amount <= f.limit:
-		return next.reset
-	}
-	return time.Time{}
-}
-
-func (f *fixedWindow) Spend(amount float64, at time.Time) {
-	*f = f.windowAt(at)
-	f.remaining, f.at = f.remaining-amount, later(f.at, at)
-	if !f.reset.IsZero() && f.reset.Sub(at) <= f.slack {
-		f.carried += amount
-	}
-}
-
-func (*fixedWindow) Refill() float64 { return 0 }
-
-// Sustains takes the reset at its soonest, so that rounding alone never makes a quota look short.
-func (f *fixedWindow) Sustains() float64 {
-	if left := f.reset.Sub(f.at) - Rounding; !f.reset.IsZero() && left > 0 {
-		return min(f.rate(), max(0, f.remaining)/left.Seconds())
-	}
-	return f.rate()
-}
-
-func (f *fixedWindow) Drains(ahead time.Duration) time.Duration {
-	if f.reset.IsZero() {
-		return ahead
-	}
-	return min(ahead, f.reset.Sub(f.at))
 }
 
 // Spent is an amount that was taken at a time.
@@ -154,117 +48,238 @@ type Spent struct {
 	Amount float64
 }
 
-// slidingWindow gives each amount back one window after it was taken. When the
-// use before its figure took place is unknown, so that comes back from the reset on.
-type slidingWindow struct {
-	state
-	// spent is oldest first. Each is dated at the end of its slot.
-	spent []Spent
+// debit is a Spent that comes back at some time.
+type debit struct {
+	Spent
+	back time.Time
 }
 
-func (w *slidingWindow) back(s Spent) time.Time { return s.At.Add(Seconds(w.windowS)) }
+// Shape is how a quota behaves. Window and Reset are zero where they are unknown.
+type Shape struct {
+	Kind   Kind
+	Limit  float64
+	Window time.Duration
+	Reset  time.Time
+}
 
-// returning is how fast the use before its figure comes back: evenly, over one window.
-func (w *slidingWindow) returning() float64 {
-	if w.windowS == 0 {
+// Limiter follows a quota, if nothing is used but what it is told of. With only its Shape set, it is full.
+type Limiter struct {
+	Shape
+	// used is what had not come back at some time. For all but a bucket it is the sum of debits, which come back in order.
+	used   float64
+	at     time.Time
+	debits []debit
+	// fullAt is when a bucket was last seen full.
+	fullAt time.Time
+}
+
+// Clone gives a copy that changes by itself.
+func (l *Limiter) Clone() *Limiter {
+	clone := *l
+	clone.debits = slices.Clone(l.debits)
+	return &clone
+}
+
+func (l *Limiter) refillPerS() float64 {
+	if l.Kind != Bucket || l.Window == 0 {
 		return 0
 	}
-	return (w.limit - w.remaining) / w.windowS
+	return l.Limit / l.Window.Seconds()
 }
 
-func (w *slidingWindow) Remaining(at time.Time) float64 {
-	left := w.climb(w.reset, w.returning(), at)
-	for _, s := range w.spent {
-		if w.back(s).After(at) {
-			left -= s.Amount
+// Remaining is what is left at a time. It is negative if the quota is overdrawn.
+func (l *Limiter) Remaining(at time.Time) float64 {
+	used := l.used - l.refillPerS()*max(0, at.Sub(l.at).Seconds())
+	for i := 0; i < len(l.debits) && !l.debits[i].back.After(at); i++ {
+		used -= l.debits[i].Amount
+	}
+	return l.Limit - max(0, used)
+}
+
+// Fits is when so much is left: from, if it is then. It is the zero time if the limiter can't tell.
+func (l *Limiter) Fits(amount float64, from time.Time) time.Time {
+	lacking := amount - l.Remaining(from)
+	switch {
+	case lacking <= 0:
+		return from
+	case amount > l.Limit:
+		return time.Time{}
+	case l.refillPerS() > 0:
+		return from.Add(Seconds(lacking/l.refillPerS()) + 1)
+	}
+	for i, d := range l.debits {
+		if d.back.After(from) {
+			lacking -= d.Amount
+		}
+		if lacking <= 0 || i == len(l.debits)-1 {
+			return known(d.back, from)
 		}
 	}
-	return left
+	return time.Time{}
 }
 
-func (w *slidingWindow) Fits(amount float64) (soonest time.Time) {
-	for i := len(w.spent); i >= 0; i-- {
-		// amount includes what is spent from i on, and all before it must be back.
-		at := w.reach(w.reset, w.returning(), amount)
-		if at.IsZero() {
-			break
-		}
-		if i > 0 {
-			amount += w.spent[i-1].Amount
-			at = later(at, w.back(w.spent[i-1]))
-		}
-		if soonest.IsZero() || at.Before(soonest) {
-			soonest = at
-		}
+// known turns the time that stands for never into the zero time.
+func known(back, now time.Time) time.Time {
+	if back.Sub(now) > Seconds(MaxSeconds/2) {
+		return time.Time{}
 	}
-	return soonest
+	return back
 }
 
-func (w *slidingWindow) Spend(amount float64, at time.Time) {
-	w.at = later(w.at, at)
-	w.spent = slices.DeleteFunc(w.spent, func(s Spent) bool { return !w.back(s).After(w.at) })
-	if last := len(w.spent) - 1; last >= 0 && !at.After(w.spent[last].At) {
-		w.spent[last].Amount += amount
-	} else if amount > 0 {
-		w.spent = append(w.spent, Spent{At: at.Add(w.slot()), Amount: amount})
+// advance gives back what is due by some time.
+func (l *Limiter) advance(to time.Time) {
+	if !to.After(l.at) {
+		return
+	}
+	l.used, l.at = l.Limit-l.Remaining(to), to
+	for len(l.debits) > 0 && !l.debits[0].back.After(to) {
+		l.debits = l.debits[1:]
+	}
+	if l.Kind != Bucket && len(l.debits) == 0 {
+		l.used = 0 // with its rounding errors
+	}
+	if l.used == 0 {
+		l.fullAt = to
 	}
 }
 
-func (w *slidingWindow) slot() time.Duration { return Seconds(w.windowS / slots) }
-
-// Refill is what was used in the last window, coming back evenly.
-func (w *slidingWindow) Refill() float64 { return w.rate() * min(1, 1-w.Remaining(w.at)/w.limit) }
-
-// Sustains falls only near the end: in steady use a sliding window has little left.
-func (w *slidingWindow) Sustains() float64 {
-	return w.rate() * min(1, w.Remaining(w.at)/w.limit/slidingLow)
-}
-
-// assumedWindow is taken for a fixed window, but no reset has shown that yet.
-// It may slide, so no more is counted on than a sliding window would give.
-type assumedWindow struct{ slidingWindow }
-
-func (a *assumedWindow) fixed() *fixedWindow {
-	f := &fixedWindow{state: a.state}
-	f.remaining = a.Remaining(a.at)
-	return f
-}
-
-// Fits is the reset for all that a fixed window would have then, so that someone looks.
-func (a *assumedWindow) Fits(amount float64) time.Time {
-	if a.reset.After(a.at) {
-		return a.fixed().Fits(amount)
+// backAt is when an amount that was spent at some time comes back. The time is exact if it ends a window.
+func (l *Limiter) backAt(spent time.Time) (back time.Time, exact bool) {
+	switch {
+	case l.Kind == Calendar:
+		return spent.Truncate(l.Window).Add(l.Window), true
+	case l.Kind == Fixed && l.Reset.Sub(spent) > Rounding:
+		// Any nearer to the stated reset, the true one may have passed.
+		return l.Reset, true
+	case l.Window == 0:
+		return spent.Add(Seconds(MaxSeconds)), false
 	}
-	return a.slidingWindow.Fits(amount)
+	return spent.Add(l.Window), false
 }
 
-func (*assumedWindow) Refill() float64                            { return 0 }
-func (a *assumedWindow) Sustains() float64                        { return a.fixed().Sustains() }
-func (a *assumedWindow) Drains(ahead time.Duration) time.Duration { return a.fixed().Drains(ahead) }
-
-// tokenBucket refills all the time, and its reset is when it is full.
-type tokenBucket struct {
-	state
-	// sure is the refill that can be counted on. The window may be a guess on the short side.
-	sure float64
+// Spend takes an amount at some time, which may be past.
+func (l *Limiter) Spend(amount float64, at time.Time) {
+	l.advance(at)
+	switch {
+	case amount <= 0 || l.Kind == Level:
+	case l.Kind == Bucket:
+		l.used += amount
+	default:
+		back, exact := l.backAt(at)
+		slot := max(l.Window/slots, time.Millisecond)
+		if exact {
+			slot = 0
+		} else if l.Window == 0 {
+			slot = Seconds(MaxSeconds / slots)
+		}
+		l.add(debit{Spent{at, amount}, back}, slot)
+	}
 }
 
-func (b *tokenBucket) Remaining(at time.Time) float64 { return b.climb(b.at, b.sure, at) }
-func (b *tokenBucket) Fits(amount float64) time.Time  { return b.reach(b.at, b.sure, amount) }
-func (b *tokenBucket) Refill() float64                { return b.rate() }
-
-// Sustains falls early: a bucket that is used within its rate stays nearly full.
-func (b *tokenBucket) Sustains() float64 { return b.rate() * min(1, b.remaining/b.limit/bucketLow) }
-
-func (b *tokenBucket) Spend(amount float64, at time.Time) {
-	b.remaining, b.at = b.Remaining(at)-amount, later(b.at, at)
+// add joins a debit to one that comes back at most a slot later. A new one is dated a slot late, for others to join.
+func (l *Limiter) add(d debit, slot time.Duration) {
+	if !d.back.After(l.at) {
+		return
+	}
+	l.used += d.Amount
+	i := l.firstBackFrom(d.back)
+	if i < len(l.debits) && l.debits[i].back.Sub(d.back) <= slot {
+		l.debits[i].Amount += d.Amount
+		if d.At.After(l.debits[i].At) {
+			l.debits[i].At = d.At
+		}
+		return
+	}
+	d.back = d.back.Add(slot)
+	l.debits = slices.Insert(l.debits, i, d)
 }
 
-// level is how full something is, such as a cache. It is no allowance: what is taken comes back when the work ends.
-type level struct{ state }
+func (l *Limiter) firstBackFrom(t time.Time) int {
+	i, _ := slices.BinarySearchFunc(l.debits, t, func(d debit, t time.Time) int { return d.back.Compare(t) })
+	return i
+}
 
-func (l *level) Remaining(time.Time) float64   { return l.remaining }
-func (l *level) Fits(amount float64) time.Time { return l.reach(l.at, 0, amount) }
-func (*level) Spend(float64, time.Time)        {}
-func (*level) Refill() float64                 { return 0 }
-func (*level) Sustains() float64               { return 0 }
+// Refund gives back a part of what was spent at some time, unless that has come back by itself. It returns how much.
+func (l *Limiter) Refund(amount float64, spentAt, now time.Time) float64 {
+	l.advance(now)
+	back, _ := l.backAt(spentAt)
+	switch {
+	case !back.After(now):
+		return 0
+	case l.Kind != Bucket:
+		return l.giveBack(amount, l.firstBackFrom(back))
+	case l.fullAt.After(spentAt):
+		return 0
+	}
+	amount = min(amount, l.used)
+	l.used -= amount
+	return amount
+}
+
+// giveBack takes an amount from the debits, from one of them on.
+func (l *Limiter) giveBack(amount float64, from int) (given float64) {
+	for i := from; i < len(l.debits) && given < amount; i++ {
+		part := min(amount-given, l.debits[i].Amount)
+		l.debits[i].Amount -= part
+		given += part
+	}
+	l.used -= given
+	l.debits = slices.DeleteFunc(l.debits, func(d debit) bool { return d.Amount <= 0 })
+	return given
+}
+
+// Correct takes a figure: the quota had some shape, and so much used, at some time.
+// A figure may not show calls that were granted but had not arrived. So up to doubtful
+// of what the limiter was told of stays spent, though the figure lacks it.
+func (l *Limiter) Correct(shape Shape, used, doubtful float64, at time.Time) {
+	first := l.at.IsZero()
+	l.advance(at)
+	used = max(used, min(l.used, used+doubtful))
+	if l.Shape = shape; l.Kind == Bucket || l.Kind == Level {
+		l.used, l.debits = used, nil
+		return
+	}
+	// What is known of the debits' ages is kept, under the new shape.
+	old := l.debits
+	l.used, l.debits = 0, make([]debit, 0, len(old)+1)
+	for _, d := range old {
+		l.add(debit{d.Spent, l.backAfterFigure(d.At, at)}, l.Window/slots/2)
+	}
+	switch unseen := used - l.used; {
+	case unseen <= 0:
+		l.giveBack(-unseen, 0)
+	case first && l.Kind != Fixed && !l.Reset.IsZero():
+		// Use of unknown age comes back from the reset on, over one window.
+		for part := range time.Duration(unknownParts) {
+			back := l.Reset.Add(l.Window * part / unknownParts)
+			l.add(debit{Spent{back.Add(-l.Window), unseen / unknownParts}, back}, 0)
+		}
+	default:
+		l.add(debit{Spent{at, unseen}, l.backAfterFigure(at, at)}, l.Window/slots/2)
+	}
+}
+
+// backAfterFigure is backAt for an amount that a figure has shown to be still out.
+func (l *Limiter) backAfterFigure(spent, figureAt time.Time) time.Time {
+	if spent.After(figureAt) {
+		spent = figureAt
+	}
+	back, _ := l.backAt(spent)
+	if l.Kind == Fixed && l.Reset.After(figureAt) || l.Kind == Assumed && back.Before(l.Reset.Add(-Rounding)) {
+		return l.Reset
+	}
+	return back
+}
+
+// Outstanding is what to spend of a full limiter, to have this one as it stands now.
+func (l *Limiter) Outstanding(now time.Time) (spent []Spent) {
+	if used := l.Limit - l.Remaining(now); l.Kind == Bucket && used > 0 {
+		return []Spent{{now, used}}
+	}
+	for _, d := range l.debits {
+		if d.back.After(now) {
+			spent = append(spent, d.Spent)
+		}
+	}
+	return spent
+}

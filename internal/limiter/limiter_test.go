@@ -19,9 +19,9 @@ func TestEachKindRefillsInItsOwnWay(t *testing.T) {
 	}{
 		{"a fixed window is full at its reset", Fixed, 0, [2]float64{20, 100}, 60, 8},
 		{"a fixed window can be overdrawn", Fixed, 30, [2]float64{-10, 100}, 1, 8},
-		{"what remains fits now", Fixed, 0, [2]float64{20, 100}, 20, 0},
+		{"what remains fits now", Fixed, 0, [2]float64{20, 100}, 20, 1},
 		{"more than the limit never fits", Fixed, 0, [2]float64{20, 100}, 101, never},
-		{"a sliding window gives an amount back a window later", Sliding, 20, [2]float64{0, 100}, 30, 11},
+		{"a sliding window gives an amount back a window later", Sliding, 20, [2]float64{0, 100}, 50, 11},
 		{"a bucket refills all the time", Bucket, 0, [2]float64{60, 100}, 70, 5},
 		{"a bucket refills what was spent", Bucket, 30, [2]float64{30, 100}, 70, 8},
 		{"a level neither refills nor is spent", Level, 10, [2]float64{20, 20}, 21, never},
@@ -29,7 +29,8 @@ func TestEachKindRefillsInItsOwnWay(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			g, f := Gauge{Declared: c.kind}, Figure{At: start, Limit: 100, Remaining: 20, ResetS: new(8.0), WindowS: new(10.0)}
 			g.Observe(f, time.Second)
-			l := g.Limiter(f)
+			var l Limiter
+			l.Correct(g.Shape(f), f.used(), 0, f.At)
 			if c.spent > 0 {
 				l.Spend(c.spent, after(1))
 			}
@@ -37,7 +38,7 @@ func TestEachKindRefillsInItsOwnWay(t *testing.T) {
 				t.Errorf("%v remain, want %v", left, c.left)
 			}
 			fits := float64(never)
-			if at := l.Fits(c.amount); !at.IsZero() {
+			if at := l.Fits(c.amount, after(1)); !at.IsZero() {
 				fits = math.Round(at.Sub(start).Seconds())
 			}
 			if fits != c.fits {

@@ -67,7 +67,7 @@ func (s setting) try(check func(*trial) error) error {
 			tr.use()
 			f := tr.figure(tr.server, tr.now, s.statesWindow)
 			g.Observe(f, time.Second)
-			tr.limiter = g.Limiter(f)
+			tr.limiter.Correct(g.Shape(f), f.used(), 0, f.At)
 		}
 		for range 20 {
 			if err := check(tr); err != nil {
@@ -90,15 +90,12 @@ func promisesNoMore(tr *trial) error {
 
 func fitsAgrees(tr *trial) error {
 	amount := 1.1 * tr.limit * tr.Float64()
-	fits := tr.limiter.Fits(amount)
+	fits := tr.limiter.Fits(amount, tr.now)
 	if fits.IsZero() {
 		if left := tr.limiter.Remaining(tr.now.Add(10 * tr.window)); left >= amount {
 			return fmt.Errorf("%.2f never fit, but %.2f will remain", amount, left)
 		}
 		return nil
-	}
-	if fits.Before(tr.now) {
-		fits = tr.now
 	}
 	if left := tr.limiter.Remaining(fits); left < amount-slack {
 		return fmt.Errorf("%.2f fit at %v, when %.2f remain", amount, fits.Sub(start), left)
@@ -117,7 +114,7 @@ func TestRemainingNeverPromisesMoreThanIsThere(t *testing.T) {
 
 func TestFitsAgreesWithRemaining(t *testing.T) {
 	for _, s := range settings() {
-		t.Run(s.String(), func(t *testing.T) { holds(t, s.try(fitsAgrees), s.fitsFault()) })
+		t.Run(s.String(), func(t *testing.T) { holds(t, s.try(fitsAgrees), "") })
 	}
 }
 

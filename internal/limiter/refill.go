@@ -1,6 +1,9 @@
 package limiter
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // longReset is one whose rounding is too small a part of it to hide the window.
 const longReset = 5 * Rounding
@@ -12,6 +15,8 @@ type refillTiming struct {
 	long bool
 	// Some figure was just that of a bucket of so much a minute, and some figure can't have been.
 	likeAMinute, unlike bool
+	// mostS is the longest that a whole refill can take, or 0 if no figure has bounded that.
+	mostS float64
 }
 
 func (r refillTiming) perMinute() bool { return r.likeAMinute && !r.unlike }
@@ -25,4 +30,8 @@ func (r *refillTiming) note(f Figure) {
 	r.likeAMinute = r.likeAMinute || f.refillsInAMinute() && offS >= -slackS
 	// What remains is rounded down, so up to a unit less may have been used.
 	r.unlike = r.unlike || offS > slackS || offS < -slackS-unitS
+	if f.used() > 1 && *f.ResetS > 0 {
+		mostS := *f.ResetS * f.Limit / (f.used() - 1)
+		r.mostS = min(cmp.Or(r.mostS, mostS), mostS)
+	}
 }

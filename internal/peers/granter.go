@@ -11,7 +11,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/client"
-	"github.com/capsync/capsync/internal/counts"
+	"github.com/capsync/capsync/internal/granting"
 )
 
 // followEvery is how often a daemon that counts quotas takes the granter's counts.
@@ -41,7 +41,9 @@ type granterState struct {
 
 	mu sync.Mutex
 	standing
-	// changed is closed, and replaced, when a granter is reached or a fault found.
+	// alone stands for this daemon while it grants alone.
+	alone *granter
+	// changed is closed, and replaced, when a granter is reached, a fault is found, or alone is set.
 	changed chan struct{}
 }
 
@@ -63,6 +65,14 @@ func (s *granterState) set(next standing) {
 	}
 }
 
+func (s *granterState) setAlone(alone *granter) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.alone = alone
+	close(s.changed)
+	s.changed = make(chan struct{})
+}
+
 // lose notes that a call found no granter.
 func (s *granterState) lose(g *granter) {
 	s.mu.Lock()
@@ -70,20 +80,24 @@ func (s *granterState) lose(g *granter) {
 	if s.granter == g && s.reached {
 		s.reached = false
 		ring(s.look)
+	} else if s.alone == g {
+		s.alone = nil
 	}
 }
 
-// await gives the granter, or a fault, or neither if there is none by some time.
-func (s *granterState) await(ctx context.Context, until time.Time) (*granter, error) {
+// await gives the granter, or a fault, or neither if there is none by some time. With orAlone, this daemon will do while it grants alone.
+func (s *granterState) await(ctx context.Context, until time.Time, orAlone bool) (*granter, error) {
 	for {
 		s.mu.Lock()
-		now, changed := s.standing, s.changed
+		now, alone, changed := s.standing, s.alone, s.changed
 		s.mu.Unlock()
 		switch {
 		case ctx.Err() != nil || !time.Now().Before(until):
 			return nil, nil
 		case now.reached:
 			return now.granter, nil
+		case orAlone && alone != nil:
+			return alone, nil
 		case now.fault != nil:
 			return nil, now.fault
 		}
@@ -98,12 +112,17 @@ func (s *granterState) await(ctx context.Context, until time.Time) (*granter, er
 // followGranter finds the granter whenever it is lost or the roster changes, and keeps up with its counts.
 func (p *Daemon) followGranter(ctx context.Context) {
 	var checked *roster
-	for tries := 0; ctx.Err() == nil; tries++ {
+	for tries, found := 0, 0; ctx.Err() == nil; tries++ {
 		r, was := p.roster.Load(), p.granter.now()
 		if r != checked || !was.reached || p.CountsQuotas() && was.address != p.self {
 			checked = r
 			p.greet(ctx, r, candidate(r, was, tries), was)
 		}
+		if p.granter.now().reached {
+			found = tries
+		}
+		// A granter that is still there has had its chance to answer: each peer has been asked.
+		p.setAlone(ctx, r, r.Problem != "" && r.Term == nil && tries-found > len(r.Peers))
 		pause := followEvery
 		if now := p.granter.now(); !now.reached && now.fault == nil {
 			pause = retryEvery
@@ -115,6 +134,21 @@ func (p *Daemon) followGranter(ctx context.Context) {
 		case <-p.granter.look:
 			adapters.Sleep(ctx, retryEvery/4) // a granter that fails each call must not be called in a loop
 		}
+	}
+}
+
+// setAlone has the daemon serve its own callers while it can reach neither the registry nor a granter, and no longer.
+// The daemon's calls fail only if it is stopping.
+func (p *Daemon) setAlone(ctx context.Context, r *roster, alone bool) {
+	switch was := p.Alone(); {
+	case alone && !was:
+		if _ = p.GrantAlone(ctx, max(1, len(r.addresses()))); p.Alone() {
+			p.log.Warn("neither the registry nor a granter can be reached: this daemon grants from its own part of each quota, and from no budget")
+			p.granter.setAlone(&granter{address: p.self, ctx: ctx})
+		}
+	case was && p.granter.now().reached:
+		_ = p.EndAlone(ctx)
+		p.log.Info("this daemon no longer grants alone")
 	}
 }
 
@@ -166,7 +200,7 @@ func (p *Daemon) greet(ctx context.Context, r *roster, address string, was stand
 			}
 		}
 	case hello.Counts:
-		p.mirror.save(answer.Counts, counts.Settled{})
+		p.mirror.save(answer.Counts, granting.Settled{})
 		_ = p.Follow(ctx, answer.Counts) // it fails only if the daemon is stopping
 	}
 	p.granter.set(next)

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/client"
-	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/api"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/report"
 	"github.com/capsync/capsync/internal/text"
 )
@@ -34,7 +34,7 @@ type message struct {
 
 // reply has the field that answers its message.
 type reply struct {
-	Counts   map[string]guard.Count `json:"counts,omitempty"`
+	Counts   map[string]quota.Count `json:"counts,omitempty"`
 	Outcomes []report.Outcome       `json:"outcomes,omitempty"`
 	Places   []place                `json:"places,omitempty"`
 	Lent     *lent                  `json:"lent,omitempty"`
@@ -115,7 +115,7 @@ func (p *Daemon) answer(ctx context.Context, m message) (r reply, err error) {
 	return r, sendOn(err)
 }
 
-func (p *Daemon) welcome(ctx context.Context, g greeting) (map[string]guard.Count, error) {
+func (p *Daemon) welcome(ctx context.Context, g greeting) (map[string]quota.Count, error) {
 	switch {
 	case !p.Granting():
 		return nil, *cmp.Or(p.unloaded.Load(), &daemon.ErrNotGranter)

@@ -11,10 +11,11 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/counts"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/quota"
 )
 
 // readEarlier gives what the daemon spent alone, so that a budget that is half spent stays so.
@@ -22,10 +23,11 @@ func readEarlier(cfg *config.Config) (e daemon.Earlier, err error) {
 	if cfg.DataDir == "" || !cfg.CountsQuotas() {
 		return e, nil
 	}
-	all, err := counts.Read(cfg.DataDir)
+	stored, err := counts.Read(cfg.DataDir)
 	if err != nil {
 		return e, err
 	}
+	all := stored.Counts
 	e.Counts = counts.Own(all)
 	content, err := json.Marshal(all)
 	// Two daemons that began from one copy may have spent just the same. A file with no copy in it
@@ -48,25 +50,25 @@ type mirror struct {
 
 	mu     sync.Mutex
 	store  *counts.Store
-	saved  map[string]guard.Count
+	saved  map[string]quota.Count
 	failed bool
 }
 
 // save must only be given counts that include what the daemon spent alone.
-func (m *mirror) save(all map[string]guard.Count, settled counts.Settled) {
+func (m *mirror) save(all map[string]quota.Count, settled granting.Settled) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	all = counts.Shared(all)
-	same := maps.EqualFunc(all, m.saved, func(a, b guard.Count) bool { return a.Total() == b.Total() })
+	same := maps.EqualFunc(all, m.saved, func(a, b quota.Count) bool { return a.Total() == b.Total() })
 	if m.dir == "" || same && settled.Since.IsZero() || len(all)+len(m.saved) == 0 {
 		return
 	}
 	var err error
 	if m.store == nil {
-		m.store, err = counts.Open(m.dir)
+		m.store, _, err = counts.Open(m.dir)
 	}
 	if err == nil {
-		err = m.store.SaveSettled(all, settled)
+		err = m.store.Save(counts.State{Counts: all, Settled: settled})
 	}
 	if err == nil {
 		m.saved = all
@@ -110,6 +112,6 @@ func (p *Daemon) mirrorLast(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, drainWithin)
 	defer cancel()
 	if answer, err := p.ask(ctx, g.address, message{Greeting: &greeting{Counts: true}}); err == nil {
-		p.mirror.save(answer.Counts, counts.Settled{})
+		p.mirror.save(answer.Counts, granting.Settled{})
 	}
 }

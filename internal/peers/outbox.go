@@ -9,6 +9,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/report"
 )
 
@@ -101,7 +102,7 @@ func (p *Daemon) Pass(r report.Report, now time.Time, done func(report.Outcome))
 		done(outcome)
 	})
 	c.Seq, c.instance = p.outbox.seq.Add(1), c.name
-	if t, ok := daemon.TicketOf(c.Reservation); ok {
+	if t, ok := granting.TicketOf(c.Reservation); ok {
 		c.instance = name{Service: t.Service, Node: t.Node, ID: t.ID}
 	}
 	if c.instance.Address == "" && c.instance.ID == "" {
@@ -128,7 +129,15 @@ func (p *Daemon) dispatch(c *parcel, at place) {
 	if c.owner = at.owner; c.Reservation == "" {
 		c.name = c.instance
 	}
-	if !p.outbox.granter.add(c, maxQueuedBytes/2) {
+	// What a budget has lost waits for the next granter.
+	if p.Alone() && !p.HasBudget(c.instance.Service) {
+		if outcome := p.ReportToGranter(context.Background(), c.read(c.arrival), c.arrival); outcome == report.Corrected {
+			c.done(report.Accepted)
+		} else {
+			c.hear(outcome)
+			p.toOwner(c, p.self)
+		}
+	} else if !p.outbox.granter.add(c, maxQueuedBytes/2) {
 		c.hear(report.RateLimited)
 		p.toOwner(c, "")
 	}
@@ -145,7 +154,7 @@ func (p *Daemon) sendToGranter(ctx context.Context) {
 				unsent, patience = o.granter.take(), time.Now().Add(handoverWait)
 			}
 		}
-		g, fault := p.granter.await(ctx, patience)
+		g, fault := p.granter.await(ctx, patience, false)
 		if g != nil && p.deliver(ctx, g, unsent) {
 			unsent = nil
 			continue
@@ -220,7 +229,7 @@ func (p *Daemon) toOwner(c *parcel, granter string) {
 		c.done(c.outcome)
 		return
 	}
-	if t, ok := daemon.TicketOf(c.Reservation); ok {
+	if t, ok := granting.TicketOf(c.Reservation); ok {
 		// Only the granter has the reservation, so the owner is told when it was granted.
 		if since := c.arrival.Sub(t.At()); c.Sent == nil || *c.Sent > since {
 			c.Sent = &since

@@ -58,6 +58,16 @@ type line struct {
 	Kept bool `json:"kept,omitempty"`
 }
 
+// read gives the report. The daemon changes its headers, and a line may be sent again.
+func (l line) read(arrival time.Time) report.Report {
+	r := l.report()
+	r.Reservation, r.Status, r.Header, r.Used = l.Reservation, l.Status, l.Header.Clone(), l.Used.Spelled()
+	if r.Unsent, r.Inconclusive = l.Unsent, l.Inconclusive; l.Sent != nil {
+		r.SentAt = arrival.Add(-max(0, *l.Sent))
+	}
+	return r
+}
+
 // parcel is a report on its way: to the granter, and then to the owner.
 type parcel struct {
 	line
@@ -112,21 +122,15 @@ func best(a, b report.Outcome) report.Outcome {
 	return a
 }
 
-// receive applies a batch, and returns once it is shown and stored.
+// receive applies a batch, and returns once it is applied and stored.
 func (p *Daemon) receive(ctx context.Context, b batch, now time.Time) ([]report.Outcome, error) {
 	if b.ToGranter && !p.Granting() {
 		return nil, daemon.ErrNotGranter
 	}
 	outcomes := make([]report.Outcome, len(b.Lines))
 	for i, l := range b.Lines {
-		r, arrival := l.report(), now.Add(-max(0, l.Age))
-		// The daemon changes the headers, and a batch from itself may be sent again.
-		r.Reservation, r.Status, r.Header, r.Used = l.Reservation, l.Status, l.Header.Clone(), l.Used.Spelled()
-		r.Unsent, r.Inconclusive = l.Unsent, l.Inconclusive
-		key := seenKey{b.From, l.Seq}
-		if l.Sent != nil {
-			r.SentAt = arrival.Add(-max(0, *l.Sent))
-		}
+		arrival, key := now.Add(-max(0, l.Age)), seenKey{b.From, l.Seq}
+		r := l.read(arrival)
 		switch {
 		case !report.ValidUsed(r.Used):
 			outcomes[i] = report.Malformed

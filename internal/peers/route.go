@@ -14,6 +14,7 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/api"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/granting"
 )
 
 const (
@@ -54,12 +55,11 @@ func (p *Daemon) Route(ctx context.Context, request client.RouteRequest) (client
 func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client.RouteAnswer, error) {
 	began, wait := time.Now(), request.WaitDuration()
 	for {
-		g, err := p.granter.await(ctx, began.Add(max(wait, handoverWait)))
+		g, err := p.granter.await(ctx, began.Add(max(wait, handoverWait)), true)
 		if err != nil {
 			return client.RouteAnswer{}, err
 		} else if g == nil {
-			again := guard.Directive{Action: guard.ActionDefer, Until: time.Now().Add(askAgainAfter).UTC().Truncate(time.Millisecond)}
-			return client.RouteAnswer{Placement: guard.Placement{Unplaced: request.Need, Directive: again}}, nil
+			return client.RouteAnswer{Placement: guard.Placement{Unplaced: request.Need, Directive: guard.Defer(time.Now().Add(askAgainAfter))}}, nil
 		}
 		if wait > 0 {
 			request.Wait = max(wait-time.Since(began), time.Millisecond).String()
@@ -81,7 +81,7 @@ func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client
 // Unreserve gives a reservation back to the granter.
 func (p *Daemon) Unreserve(ctx context.Context, id string) error {
 	for until := time.Now().Add(callTimeout); ; {
-		g, err := p.granter.await(ctx, until)
+		g, err := p.granter.await(ctx, until, true)
 		if err != nil {
 			return err
 		} else if g == nil {
@@ -108,7 +108,7 @@ func (p *Daemon) atGranter(ctx context.Context, g *granter, wait time.Duration, 
 	case f.waiting.TryAcquire(1):
 		defer f.waiting.Release(1)
 	default:
-		return true, fmt.Errorf("%w: %d requests are waiting through this daemon", daemon.ErrTooManyWaiters, f.maxWaiting)
+		return true, fmt.Errorf("%w: %d requests are waiting through this daemon", granting.ErrTooManyWaiters, f.maxWaiting)
 	}
 	err = call(bounded, to)
 	if failure, refused := errors.AsType[*client.Failure](err); refused {

@@ -33,8 +33,7 @@ type Report struct {
 
 // Sink applies reports. The daemon is one.
 type Sink interface {
-	// Report may be called from any goroutine. It never waits for the daemon's
-	// loop, and keeps no part of r.Header.
+	// Report may be called from any goroutine. It keeps no part of r.Header.
 	Report(r Report, now time.Time) Outcome
 	// Settle returns once all that was reported so far is applied and, where it must be, stored.
 	Settle(ctx context.Context) error

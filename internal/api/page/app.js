@@ -100,13 +100,13 @@ async function ask(signal) {
 
 /** @param {import("./view.js").View} view */
 function showView(view) {
+  if (view.stuck) return showFault("The daemon has stopped deciding.");
   last = { view, at: new Date() };
   acceptToken();
   find("#live").hidden = find("#pause").hidden = false;
   render(view, false);
   if (linksBefore) findAll("#pools a.service, #pools a.name").find((link) => !linksBefore?.has(link))?.focus();
   linksBefore = undefined;
-  if (view.stuck) return showStale("The daemon has stopped deciding. What you see is the last that it decided.");
   showStale("");
   showLink("advertised", "Live");
 }

@@ -1,0 +1,109 @@
+package quota
+
+import (
+	"slices"
+	"time"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/limiter"
+)
+
+// maxSpendings bounds an account's memory of the calls that have ended since its last figure.
+const maxSpendings = 1000
+
+// spending is an amount that was granted or reported at some time.
+type spending struct {
+	at     time.Time
+	amount guard.Amounts
+	// sentBy is when its request had surely left, and zero while that is unknown.
+	sentBy time.Time
+}
+
+func (l *ledger) spendMeasured(s *spending) {
+	for _, a := range l.accounts {
+		a.spendings = append(a.spendings, s)
+		for _, q := range a.quotas {
+			if q.base == nil {
+				q.base = q.Limiter()
+				q.limiter = q.base.Clone()
+			}
+			if s.at.After(q.sentAt) {
+				q.limiter.Spend(q.Of(s.amount), s.at)
+			} else if s.sentBy.IsZero() || s.sentBy.After(q.sentAt) {
+				// It was granted in the very moment of the figure, which can't show it.
+				q.base.Spend(q.Of(s.amount), s.at)
+				q.limiter.Spend(q.Of(s.amount), s.at)
+			}
+		}
+		a.trimSpendings()
+	}
+}
+
+// correct brings the limiters in line with a new figure. The one before was of a request sent at some time.
+func (q *Quota) correct(spendings []*spending, before time.Time) {
+	if q.base == nil && len(spendings) == 0 {
+		return
+	}
+	if q.base == nil {
+		q.base = &limiter.Limiter{}
+		before = q.sentAt
+	}
+	shape := q.gauge.Shape(q.figure())
+	// A grant from before this window is no longer in doubt.
+	var windowBegan time.Time
+	if shape.Window > 0 {
+		windowBegan = q.sentAt.Add(-shape.Window)
+		if shape.Kind <= limiter.Fixed && !shape.Reset.IsZero() {
+			windowBegan = shape.Reset.Add(-shape.Window - limiter.Rounding)
+		}
+	}
+	doubtful := 0.0
+	for _, s := range spendings {
+		if s.at.After(q.sentAt) {
+			continue
+		}
+		if s.at.After(before) {
+			q.base.Spend(q.Of(s.amount), s.at)
+		}
+		if s.at.After(windowBegan) && (s.sentBy.IsZero() || s.sentBy.After(q.sentAt)) {
+			doubtful += q.Of(s.amount)
+		}
+	}
+	q.base.Correct(shape, q.used(), doubtful, q.sentAt)
+	q.replay(spendings)
+}
+
+// replay takes from the figure all that was spent after it.
+func (q *Quota) replay(spendings []*spending) {
+	if q.base == nil {
+		return
+	}
+	q.limiter = q.base.Clone()
+	for _, s := range spendings {
+		if s.at.After(q.sentAt) {
+			q.limiter.Spend(q.Of(s.amount), s.at)
+		}
+	}
+}
+
+// trimSpendings lets go of what every figure shows. Where figures have stopped, the oldest go into the base limiters.
+func (a *Account) trimSpendings() {
+	excess := len(a.spendings) - maxSpendings
+	a.spendings = slices.DeleteFunc(a.spendings, func(s *spending) bool {
+		if s.sentBy.IsZero() {
+			return false
+		}
+		if !slices.ContainsFunc(a.quotas, func(q *Quota) bool { return s.sentBy.After(q.sentAt) }) {
+			return true
+		}
+		if excess--; excess < 0 {
+			return false
+		}
+		for _, q := range a.quotas {
+			if q.base != nil && s.at.After(q.sentAt) {
+				q.base.Spend(q.Of(s.amount), s.at)
+			}
+		}
+		return true
+	})
+}

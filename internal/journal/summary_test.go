@@ -1,22 +1,27 @@
 package journal_test
 
 import (
-	"slices"
-	"strings"
 	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/journal"
+	"github.com/capsync/capsync/internal/routing"
 )
 
-func TestAnIdleStandbyAndADeadInstanceAreNotTimeWithheld(t *testing.T) {
-	r := start(t, strings.Replace(every("1s"), "{", "{\ntier \"premium\" { standby = true }", 1))
-	instances := named(slices.Concat(serve(t, 2, left(900)), serve(t, 1, left(900), "capsync-tier", "premium"))...)
-	instances[1].Live = false
-	r.register("api", instances...)
-	r.await("api", guard.ReasonHeadroomOK, guard.ReasonUnhealthy, guard.ReasonStandbyIdle)
-	probes := r.Summary().Services[0].Probes
-	r.until("time passes", func() bool { return r.Summary().Services[0].Probes > probes })
-	if s := r.Summary().Services[0]; s.WithheldS != 0 || s.Changes < 2 {
-		t.Errorf("the summary is %+v", s)
+func TestOnlyWantOfRoomCountsAsTimeWithheld(t *testing.T) {
+	for reason, wantS := range map[guard.Reason]float64{
+		guard.ReasonLowHeadroom: 10, guard.ReasonThrottled: 10, guard.ReasonUnhealthy: 0, guard.ReasonStandbyIdle: 0,
+	} {
+		began := time.Now()
+		j := journal.New(began)
+		in := journal.Instance{Service: j.Service("api", false, hclog.NewNullLogger()), Key: guard.Key{ID: "a"}}
+		in.Decided(routing.Change{Record: guard.Record{Routing: guard.Withhold, Reason: reason}}, began)
+		in.Decided(routing.Change{Record: guard.Record{Routing: guard.Advertise, Reason: guard.ReasonHeadroomOK}}, began.Add(10*time.Second))
+		if s := j.Summary(began.Add(time.Minute)).Services[0]; s.WithheldS != wantS || s.Changes != 2 {
+			t.Errorf("after 10 s out as %s, the summary is %+v", reason, s)
+		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // gauge is an instance that says what the test tells it to, of a limit of 10,000.
@@ -39,29 +40,27 @@ func startGauge(t *testing.T, pct int64, reset string) *gauge {
 }
 
 // guardInConsul registers the gauges as "llm". One named "standby" is premium.
-func guardInConsul(t *testing.T, settings string, gauges map[string]*gauge) (*caller, *consulbed.Agent) {
+func guardInConsul(t *testing.T, settings string, gauges map[string]*gauge) *caller {
 	t.Helper()
-	agent := consulbed.Start(t, consulbed.Options{})
+	c := &caller{Rig: rig.New(t, rig.Agent)}
 	for id, g := range gauges {
 		s := consulbed.Service{Name: "llm", ID: id, Addr: g.addr}
 		if id == "standby" {
 			s.Meta = map[string]string{"capsync-tier": "premium"}
 		}
-		if err := agent.Register(s); err != nil {
-			t.Fatal(err)
-		}
+		c.Register(s)
 	}
-	c := start(t, fmt.Sprintf("consul { address = %q }\n", agent.Addr)+llm(settings))
+	c.launch(llm(settings))
 	for _, g := range gauges {
 		c.await("each is probed twice", func() bool { return g.probes.Load() >= 2 })
 	}
-	return c, agent
+	return c
 }
 
 // routes checks an instance's routing, and that its row doesn't contradict itself.
 func (c *caller) routes(id string, want guard.Routing) func() error {
 	return func() error {
-		in, err := c.daemon.Instance(id)
+		in, err := c.Daemon.Instance(id)
 		short := in.Reason == guard.ReasonLowHeadroom || in.Reason == guard.ReasonLastResort
 		if err == nil && (in.Routing != want || short && in.Verdict == guard.CapacityVerified) {
 			err = fmt.Errorf("%s is %s (%s): %s %s", id, in.Routing, in.Reason, in.Verdict, in.Directive)
@@ -73,23 +72,23 @@ func (c *caller) routes(id string, want guard.Routing) func() error {
 func TestARoomyStandbyRelievesPrimariesThatDropSuddenly(t *testing.T) {
 	t.Parallel()
 	a, b := startGauge(t, 70, "1"), startGauge(t, 70, "1")
-	c, _ := guardInConsul(t, `tier "premium" { standby = true }`, map[string]*gauge{"a": a, "b": b, "standby": startGauge(t, 98, "1")})
+	c := guardInConsul(t, `tier "premium" { standby = true }`, map[string]*gauge{"a": a, "b": b, "standby": startGauge(t, 98, "1")})
 	a.pct.Store(5)
 	b.pct.Store(5)
-	c.must(testbed.Await(10*time.Second, c.routes("standby", guard.Advertise)))
+	c.Must(testbed.Await(10*time.Second, c.routes("standby", guard.Advertise)))
 	testbed.Throughout(t, 6*time.Second, "the standby at 98% serves while the primaries are at 5%", c.routes("standby", guard.Advertise))
 }
 
 func TestAnInstanceThatComesBackStaysIn(t *testing.T) {
 	t.Parallel()
 	a, b := startGauge(t, 70, "1"), startGauge(t, 70, "1")
-	c, _ := guardInConsul(t, `tier "premium" { standby = true }`, map[string]*gauge{"a": a, "b": b, "standby": startGauge(t, 98, "1")})
+	c := guardInConsul(t, `tier "premium" { standby = true }`, map[string]*gauge{"a": a, "b": b, "standby": startGauge(t, 98, "1")})
 	a.pct.Store(5)
 	b.pct.Store(5)
 	seen := a.probes.Load()
 	c.await("the drop is seen", func() bool { return a.probes.Load() >= seen+2 })
 	a.pct.Store(70)
-	c.must(testbed.Await(12*time.Second, func() error {
+	c.Must(testbed.Await(12*time.Second, func() error {
 		if err := c.routes("a", guard.Advertise)(); err != nil {
 			return err
 		}
@@ -104,13 +103,13 @@ func TestAHighReserveIsKeptWithNoTraffic(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			low, high := startGauge(t, first, "60"), startGauge(t, 90, "60")
-			c, agent := guardInConsul(t, "min_headroom_pct = 50", map[string]*gauge{"low": low, "high": high})
+			c := guardInConsul(t, "min_headroom_pct = 50", map[string]*gauge{"low": low, "high": high})
 			low.pct.Store(30)
-			if err := testbed.Await(10*time.Second, agent.Serves("llm", high.addr)); err != nil {
+			if err := testbed.Await(10*time.Second, c.Consul.Serves("llm", high.addr)); err != nil {
 				t.Fatalf("%v: %v", err, c.routes("low", guard.Withhold)())
 			}
 			testbed.Throughout(t, 8*time.Second, "the one at 30% stays out", c.routes("low", guard.Withhold))
-			c.must(c.routes("high", guard.Advertise)())
+			c.Must(c.routes("high", guard.Advertise)())
 		})
 	}
 }
@@ -119,7 +118,7 @@ func TestAHighReserveIsKeptWithNoTraffic(t *testing.T) {
 func TestAQuestionMovesNoEstimateAndNoRouting(t *testing.T) {
 	t.Parallel()
 	pool := []string{endpoint("a"), endpoint("b"), quota("requests", 5000, "1m")}
-	c := start(t, llm(pool...)+service("twin", pool...))
+	c := start(t, llm(pool...)+rig.Service("twin", pool...))
 	question := client.RouteRequest{Service: "llm", Task: guard.Task{Need: oneRequest}, Reserve: "0s"}
 	pace := time.NewTicker(50 * time.Millisecond)
 	defer pace.Stop()
@@ -129,7 +128,7 @@ func TestAQuestionMovesNoEstimateAndNoRouting(t *testing.T) {
 			continue
 		}
 		byService := map[string]client.Instance{}
-		for _, in := range testbed.Must(c.daemon.Status()).Instances {
+		for _, in := range testbed.Must(c.Daemon.Status()).Instances {
 			if in.ResourceID == "a" {
 				byService[in.Service] = in
 			}
@@ -147,6 +146,6 @@ func TestAQuestionMovesNoEstimateAndNoRouting(t *testing.T) {
 			burst = append(burst, client.Report{Service: name, ResourceID: "a", Status: http.StatusOK, Used: guard.Amounts{"requests": 184}})
 		}
 		_, err := c.api.Report(t.Context(), burst...)
-		c.must(err)
+		c.Must(err)
 	}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // cpuOf is the time that a process's threads have run for.
@@ -39,7 +40,7 @@ func BenchmarkWaiters(b *testing.B) {
 		spent = append(spent, client.Report{Service: "llm", ResourceID: fmt.Sprint("e", i), Status: http.StatusOK, Used: guard.Amounts{"requests": 100}})
 	}
 	for b.Loop() {
-		d := capsyncbed.StartReady(b, fmt.Sprintf("data_dir = %q\n", b.TempDir())+llm(blocks...)+service("other", endpoint("o")))
+		d := capsyncbed.StartReady(b, fmt.Sprintf("data_dir = %q\n", b.TempDir())+llm(blocks...)+rig.Service("other", endpoint("o")))
 		api := d.Client()
 		testbed.Must(api.Report(b.Context(), spent...))
 		ctx, hangUp := context.WithCancel(b.Context())

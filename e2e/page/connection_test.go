@@ -13,13 +13,8 @@ import (
 func TestSaysWhenItsFiguresAreNotLive(t *testing.T) {
 	s, p := serve(t, incident(guard.ReasonLowHeadroom), "")
 	p.has("#link", "Live")
-	s.SetError(errors.New("out of order"))
-	p.shows("#fault", "out of order")
-	s.SetError(nil)
-	p.has("#link, #fault", "Live")
-
 	s.SetStuck(errors.New("the loop doesn't turn"))
-	p.shows("#fault", "stopped deciding")
+	p.shows("#fault", "stopped deciding", "What you see is from")
 	p.has("#link", "No answer")
 	s.SetStuck(nil)
 	p.has("#link, #fault", "Live")

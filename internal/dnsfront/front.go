@@ -101,7 +101,7 @@ func (f *Front) Addr() string { return f.tcp.Addr().String() }
 // Serve answers until ctx ends, and closes the listeners.
 func (f *Front) Serve(ctx context.Context) error {
 	defer f.upstreams.close()
-	defer f.pools.reads.Wait()
+	defer f.pools.work.Wait()
 	group, ctx := errgroup.WithContext(ctx)
 	for network, server := range map[string]*dns.Server{
 		"udp": {PacketConn: f.udp, UDPSize: safeSize},

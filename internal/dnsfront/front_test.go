@@ -34,6 +34,8 @@ type registry struct {
 	reads         atomic.Int32
 	down, hanging atomic.Bool
 	live          atomic.Pointer[guard.Record]
+	// daemon is held to stall the daemon that has the live records.
+	daemon sync.Mutex
 }
 
 func (*registry) Name() string { return "consul" }
@@ -110,10 +112,13 @@ func start(t testing.TB, upstreams ...string) *rig {
 		DNS:        config.DNS{Listen: freeAddr(), Upstream: upstreams, Domains: []string{"consul"}},
 		Registries: []adapters.Registry{&r.registry}, Logger: hclog.NewNullLogger(), Metrics: r.metrics,
 		Live: func(string, string) map[guard.Key]*guard.Record {
+			r.registry.daemon.Lock()
+			defer r.registry.daemon.Unlock()
 			return map[guard.Key]*guard.Record{{ID: "2"}: r.registry.live.Load()}
 		},
 	}))
 	r.pools.now = func() time.Time { return time.Unix(1e9, r.clock.Load()) }
+	r.pools.patience = testbed.Patience // so that a busy machine changes no answer
 	ctx, done := t.Context(), make(chan error)
 	go func() { done <- r.Serve(ctx) }()
 	t.Cleanup(func() {
@@ -124,13 +129,20 @@ func start(t testing.TB, upstreams ...string) *rig {
 	return r
 }
 
-// pass moves the clock, once the reads under way have ended.
+// bePatientAsUsual has queries wait no longer than they do in the daemon.
+func (r *rig) bePatientAsUsual() {
+	r.pools.mu.Lock()
+	defer r.pools.mu.Unlock()
+	r.pools.patience = patience
+}
+
+// pass moves the clock, once the work under way has ended.
 func (r *rig) pass(d time.Duration) {
-	testbed.Eventually(r.t, "no read is under way", func() error {
+	testbed.Eventually(r.t, "no work is under way", func() error {
 		r.pools.mu.Lock()
 		defer r.pools.mu.Unlock()
 		for n, e := range r.pools.byName {
-			if e.done != nil {
+			if e.reading != nil || e.building != nil {
 				return fmt.Errorf("%v is being read", n)
 			}
 		}
@@ -287,8 +299,22 @@ func TestWeightsThatCannotBeReadAgainGoButLiveOnesStay(t *testing.T) {
 func TestAHungRegistryHoldsNoAnswerBack(t *testing.T) {
 	t.Parallel()
 	r := start(t, startUpstream(t, sound))
+	r.bePatientAsUsual()
 	r.registry.hanging.Store(true)
 	r.expect("api", withoutWeights)
+}
+
+func TestAStalledDaemonHoldsNoAnswerBack(t *testing.T) {
+	t.Parallel()
+	r := start(t, startUpstream(t, sound))
+	r.awaitWeights()
+	r.bePatientAsUsual()
+	r.pass(rebuildAfter)
+	r.registry.daemon.Lock()
+	defer r.registry.daemon.Unlock()
+	r.expect("api", withWeights)
+	r.expect("web", withoutWeights)
+	r.expect("api", withWeights)
 }
 
 func TestNamesAreBoundedAndForgotten(t *testing.T) {

@@ -28,9 +28,9 @@ const (
 	staleAfter = 10 * time.Second
 	// rebuildAfter is how far an answer may lag this daemon's live weights.
 	rebuildAfter = 100 * time.Millisecond
-	// readPatience is how long after its start a read is waited for, by queries that have nothing fresh to go by.
-	readPatience = 50 * time.Millisecond
-	readTimeout  = 5 * time.Second
+	// patience is how long queries wait for the registry, or for the daemon. They then go by what is in hand.
+	patience    = 50 * time.Millisecond
+	readTimeout = 5 * time.Second
 	// maxReads is how many reads run at once. Consul limits the connections of all of localhost together.
 	maxReads = 4
 )
@@ -47,9 +47,11 @@ type pools struct {
 	skyDNS []adapters.Registry
 	live   func(registry, service string) map[guard.Key]*guard.Record
 	log    hclog.Logger
-	now    func() time.Time
+	// Tests replace these two.
+	now      func() time.Time
+	patience time.Duration
 
-	reads              sync.WaitGroup
+	work               sync.WaitGroup
 	readers            chan struct{}
 	sweeps, complaints rate.Sometimes
 
@@ -67,15 +69,15 @@ type reading struct {
 type pool struct {
 	last                      reading
 	askedAt, triedAt, builtAt time.Time
-	// done is closed when the read under way ends, and is nil if there is none.
-	done    chan struct{}
-	failing bool
-	weights *table
+	// reading and building are nil unless that work is under way, and are closed once it is not worth waiting for.
+	reading, building <-chan struct{}
+	failing           bool
+	weights           *table
 }
 
 func newPools(o Options) *pools {
 	p := &pools{
-		live: o.Live, log: o.Logger, now: time.Now, byName: map[name]*pool{}, readers: make(chan struct{}, maxReads),
+		live: o.Live, log: o.Logger, now: time.Now, patience: patience, byName: map[name]*pool{}, readers: make(chan struct{}, maxReads),
 		sweeps: rate.Sometimes{Interval: time.Second}, complaints: rate.Sometimes{Interval: time.Minute},
 	}
 	for _, r := range o.Registries {
@@ -120,23 +122,43 @@ func (p *pools) weights(ctx context.Context, n name) *table {
 		return nil
 	}
 	e.askedAt = now
-	if age := now.Sub(e.triedAt); e.done == nil && (age >= rereadIdle || age >= rereadAfter && e.weights != nil) {
-		e.triedAt, e.done = now, make(chan struct{})
-		p.reads.Go(func() { p.refresh(ctx, n, e) })
+	if age := now.Sub(e.triedAt); e.reading == nil && (age >= rereadIdle || age >= rereadAfter && e.weights != nil) {
+		e.triedAt, e.reading = now, p.start(func() { p.refresh(ctx, n, e) })
 	}
-	outdated := now.Sub(e.last.at) > rereadIdle+rereadAfter
-	if done, left := e.done, readPatience-now.Sub(e.triedAt); done != nil && left > 0 && outdated && !e.failing {
+	if outdated := now.Sub(e.last.at) > rereadIdle+rereadAfter; outdated && !e.failing {
+		p.await(e.reading)
+	}
+	if last := e.last; e.building == nil && now.Sub(e.builtAt) >= rebuildAfter {
+		e.builtAt, e.building = now, p.start(func() { p.rebuild(e, last, now) })
+	}
+	p.await(e.building)
+	return e.weights
+}
+
+// start does some work in the background. The channel is closed when that ends, or patience does.
+func (p *pools) start(work func()) <-chan struct{} {
+	waiting, stop := context.WithTimeout(context.Background(), p.patience)
+	p.work.Go(func() {
+		defer stop()
+		work()
+	})
+	return waiting.Done()
+}
+
+// await lets go of the lock while it waits for work, if there is any.
+func (p *pools) await(work <-chan struct{}) {
+	if work != nil {
 		p.mu.Unlock()
-		select {
-		case <-done:
-		case <-time.After(left):
-		}
+		<-work
 		p.mu.Lock()
 	}
-	if now.Sub(e.builtAt) >= rebuildAfter {
-		e.weights, e.builtAt = newTable(e.last.Instances, now.Sub(e.last.at) < staleAfter, p.live(e.last.registry, e.last.Service)), now
-	}
-	return e.weights
+}
+
+func (p *pools) rebuild(e *pool, last reading, now time.Time) {
+	weights := newTable(last.Instances, now.Sub(last.at) < staleAfter, p.live(last.registry, last.Service))
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	e.weights, e.building = weights, nil
 }
 
 func (p *pools) refresh(ctx context.Context, n name, e *pool) {
@@ -151,8 +173,7 @@ func (p *pools) refresh(ctx context.Context, n name, e *pool) {
 	if e.failing = err != nil; err == nil {
 		e.last, e.builtAt = got, time.Time{}
 	}
-	close(e.done)
-	e.done = nil
+	e.reading = nil
 }
 
 func (p *pools) read(ctx context.Context, n name) (reading, error) {

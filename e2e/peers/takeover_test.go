@@ -217,8 +217,8 @@ func fullBucket(address string) client.Report {
 	}}
 }
 
-// With no probe, the successor has no figure at all, and would make a trial grant of any size.
-func TestATrialLeavesRoomForTheLastGranterAndItsReports(t *testing.T) {
+// No figure shows a task that has yet to be sent, so only the stored state can tell the successor of it.
+func TestASuccessorGetsTheLastGrantersOpenTasksAndDelayedReports(t *testing.T) {
 	f := newFleet(t, rig.Etcd, `service "chat" {
   min_headroom_pct = 0
   endpoint "vendor" { url = "http://127.0.0.1:1/v1" }
@@ -226,14 +226,15 @@ func TestATrialLeavesRoomForTheLastGranterAndItsReports(t *testing.T) {
 	old, others := f.start()
 	full := fullBucket("127.0.0.1:1")
 	f.report(others[0], full)
-	held := f.grant(others[1], "chat", "tokens", 50_000)
+	task := request("chat", "tokens", 50_000, "60s")
+	task.Need["requests"] = 50
+	held := testbed.Must(others[1].Route(f.Context(), task))
 	old.Kill()
 	f.wantIgnored(others[0], client.Report{Address: "127.0.0.1:1", Status: http.StatusOK}, "delayed")
 	next := f.granterOf(others...)
 	f.await(next, "the delayed report has come", func(s client.Status) bool { return len(s.Services) == 1 && s.Services[0].Requests == 1 })
-	f.wantNoRoom(others[0], "chat", "tokens", 50_000)
 	f.report(others[0], full)
-	f.wantNoRoom(others[1], "chat", "tokens", 50_000)
+	f.wantNoRoom(others[1], "chat", "tokens", 11_000)
 	f.Must(others[1].Release(f.Context(), held.Reservation))
 	f.report(others[0], full)
 	f.grant(others[0], "chat", "tokens", 50_000)

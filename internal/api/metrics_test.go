@@ -131,11 +131,12 @@ func TestAStuckDaemonIsStillScraped(t *testing.T) {
 	s.SetStuck(errors.New("stuck"))
 	scrape := get(t, s.URL+"/metrics")
 	scrape.want(t, http.StatusOK, "\ncapsync_loop_responsive 0\n")
-	scrape.want(t, http.StatusOK, "\ncapsync_instance_info{")
-	get(t, s.URL+"/v1/status").want(t, http.StatusOK, "api-1")
+	scrape.want(t, http.StatusOK, "\ncapsync_registry_ready{")
+	if strings.Contains(scrape.body, "\ncapsync_instance_info{") {
+		t.Error("it shows instances, of which it knows nothing")
+	}
+	get(t, s.URL+"/v1/status").want(t, http.StatusServiceUnavailable, "stuck")
 	get(t, s.URL+"/healthz").want(t, http.StatusServiceUnavailable, "stuck")
-	s.SetError(errors.New("stopped"))
-	get(t, s.URL+"/metrics").want(t, http.StatusOK, "\ncapsync_loop_responsive 0\n")
 }
 
 func BenchmarkProbed(b *testing.B) {

@@ -9,8 +9,8 @@ import (
 	"github.com/capsync/capsync/client"
 )
 
-// pagePingTimeout is how long the loop may be busy before the page stops calling its figures live.
-const pagePingTimeout = time.Second
+// pageTimeout is how long the loop may be busy before the page stops calling its figures live.
+const pageTimeout = time.Second
 
 //go:embed page
 var pageFiles embed.FS
@@ -32,7 +32,7 @@ func pageFile(name string) http.HandlerFunc {
 // of a large fleet is megabytes, and the page asks every second.
 func (h *handlers) view(w http.ResponseWriter, r *http.Request) {
 	query := parseViewQuery(r.URL.Query())
-	ctx, cancel := context.WithTimeout(r.Context(), pagePingTimeout)
+	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
 	defer cancel()
 	status, err := h.daemon.Status(ctx, client.Query{Service: query.service, History: true})
 	stuck := err != nil

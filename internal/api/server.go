@@ -46,7 +46,7 @@ type Daemon interface {
 	Ready() error
 	Ping(ctx context.Context) error
 	// Status may give slices and maps that other callers share, so nothing here changes them.
-	// It says nothing of whether the loop turns: Ping does.
+	// With an error it gives only the registries.
 	Status(ctx context.Context, q client.Query) (client.Status, error)
 	Summary() client.Summary
 	Granter

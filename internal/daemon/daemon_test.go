@@ -1,6 +1,7 @@
 package daemon_test
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -78,20 +79,22 @@ func TestFirstProbesAreSpreadOverTheInterval(t *testing.T) {
 	}
 }
 
-func TestStatusAnswersWhileTheLoopIsStalledAndALapseIsNotMissed(t *testing.T) {
+func TestAStalledLoopHoldsUpNoRegistryAndMissesNoLapse(t *testing.T) {
 	first, second := serve(t, 1, left(900)), serve(t, 1, left(900))
 	r := start(t, every("1h"))
 	r.register("api", first...)
 	r.await("api", ok)
 	published := func(n int) func() bool {
-		return func() bool { r.mu.Lock(); defer r.mu.Unlock(); return r.published == n }
+		return func() bool { return r.publishes() == n }
 	}
 
 	r.publishing.Lock()
 	r.register("other", second...)
 	r.until("the loop stalls", published(2))
-	if in := r.status("api").Instances; len(in) != 1 || in[0].Reason != ok || r.Ready() != nil {
-		t.Errorf("status has %+v, and readiness is %v", in, r.Ready())
+	ctx, giveUp := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer giveUp()
+	if status, err := r.Status(ctx, client.Query{}); !errors.Is(err, context.DeadlineExceeded) || len(status.Registries) != 1 || r.Ready() != nil {
+		t.Errorf("status gives %+v and %v, and readiness is %v", status, err, r.Ready())
 	}
 	// The adapter forgets the record of an instance that is gone, even if the loop never sees it go.
 	r.register("api")
@@ -138,7 +141,7 @@ func TestAnEndedReservationCountsAgainstAProbeThatBeganBeforeIt(t *testing.T) {
 		}
 		left(1000)(w, r)
 	})
-	r := start(t, every("1h"))
+	r := start(t, every("4s")) // so the next probe may come after 1 s
 	r.register("api", instances...)
 	answer <- <-asked
 	r.await("api", ok)

@@ -23,19 +23,29 @@ const (
 // knows reports whether the daemon watches a service, or has just read it. Cut off from the registry, it goes by what it last read.
 func (d *Daemon) knows(service string, now time.Time) bool {
 	p := d.poolOf(service)
-	return p != nil && (p.watched || now.Sub(p.lookedUpAt) < lookupLasts || d.term.Load().alone())
+	return p != nil && (p.watched || now.Sub(p.lookedUpAt) < lookupLasts || d.Alone())
 }
 
-// lookUp reads a service from the registries.
-func (d *Daemon) lookUp(ctx context.Context, service string) error {
-	var covered bool
-	if err := d.call(ctx, func(time.Time) {
-		covered = d.settings.WithEndpoints(service) != nil ||
-			slices.ContainsFunc(d.registries, func(r *registry) bool { return d.settings.Covers(service, r.foldsCase) })
-	}); err != nil {
-		return err
+// Read looks a service up, unless the daemon watches it, so that it has its instances if it comes to grant alone.
+func (d *Daemon) Read(ctx context.Context, service string) {
+	watched := true
+	_ = d.call(ctx, func(time.Time) {
+		p := d.poolOf(service)
+		watched = p != nil && p.watched
+	})
+	if !watched {
+		_ = d.lookUp(ctx, service) // what was read before stays
 	}
-	if !covered {
+}
+
+// lookUp reads a service from the registries that may have it.
+func (d *Daemon) lookUp(ctx context.Context, service string) error {
+	cfg := d.config.Load()
+	listed := cfg.WithEndpoints(service) != nil
+	registries := slices.DeleteFunc(slices.Clone(d.registries), func(r *registry) bool {
+		return r.listed() != listed || !listed && !cfg.Covers(service, r.foldsCase)
+	})
+	if len(registries) == 0 {
 		return fmt.Errorf("%w %.64q: no service block of the config matches it", ErrUnknownService, service)
 	}
 	read := d.lookups.DoChan(service, func() (any, error) {
@@ -43,7 +53,7 @@ func (d *Daemon) lookUp(ctx context.Context, service string) error {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), lookupTimeout)
 		defer cancel()
 		var errs []error
-		for _, r := range d.registries {
+		for _, r := range registries {
 			found, err := d.lookUpIn(ctx, r, service)
 			if found {
 				return nil, nil

@@ -146,6 +146,12 @@ func (r *rig) await(service string, want ...guard.Reason) {
 	})
 }
 
+func (r *rig) publishes() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.published
+}
+
 func (r *rig) logged(text string) int {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -164,6 +164,9 @@ func (d *Daemon) routable(w *waiter) (*pool, error) {
 	if p == nil {
 		return nil, fmt.Errorf("%w %.64q: no instance that the config covers is registered", ErrUnknownService, w.service)
 	}
+	if d.Alone() && p.HasBudget() {
+		return nil, fmt.Errorf("%w: %.64q has a budget, and no granter can be elected", ErrNotGranter, w.service)
+	}
 	// Tags can put a pool's instances under several blocks. A tier that any of them knows will do.
 	var err error
 	for _, block := range p.blocks {

@@ -33,9 +33,11 @@ func TestReportsOfManySharersAreSummed(t *testing.T) {
 	r.await("api", slices.Repeat([]guard.Reason{unknown}, n)...)
 
 	// They all come while the loop is stalled.
+	r.Resolve(report.Report{}) // the first after a change of instances does wait for it
+	before := r.publishes()
 	r.publishing.Lock()
-	r.register("api", append(instances, adapters.Instance{Key: guard.Key{ID: "new"}, Host: "127.0.0.1", Port: n + 1, Live: true, Owned: true})...)
-	r.until("the loop stalls", func() bool { r.mu.Lock(); defer r.mu.Unlock(); return r.published > n })
+	r.observer.Overrides([]guard.Override{{V: 1, Service: "api", Routing: guard.Withhold, Until: time.Now().Add(time.Hour)}})
+	r.until("the loop stalls", func() bool { return r.publishes() > before })
 	for i, in := range instances {
 		header := http.Header{"X-Ratelimit-Limit": {"100000"}, "X-Ratelimit-Remaining": {fmt.Sprint(100000 - i)}}
 		if got := r.Report(report.Report{Service: "api", Key: in.Key, Status: 200, Header: header, Used: guard.Amounts{"tokens": 10}}, time.Now()); got != report.Accepted {

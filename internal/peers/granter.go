@@ -41,9 +41,7 @@ type granterState struct {
 
 	mu sync.Mutex
 	standing
-	// alone stands for this daemon while it grants alone.
-	alone *granter
-	// changed is closed, and replaced, when a granter is reached, a fault is found, or alone is set.
+	// changed is closed, and replaced, when a granter is reached, a fault is found, or this daemon begins to grant alone.
 	changed chan struct{}
 }
 
@@ -65,10 +63,9 @@ func (s *granterState) set(next standing) {
 	}
 }
 
-func (s *granterState) setAlone(alone *granter) {
+func (s *granterState) wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.alone = alone
 	close(s.changed)
 	s.changed = make(chan struct{})
 }
@@ -80,24 +77,22 @@ func (s *granterState) lose(g *granter) {
 	if s.granter == g && s.reached {
 		s.reached = false
 		ring(s.look)
-	} else if s.alone == g {
-		s.alone = nil
 	}
 }
 
 // await gives the granter, or a fault, or neither if there is none by some time. With orAlone, this daemon will do while it grants alone.
-func (s *granterState) await(ctx context.Context, until time.Time, orAlone bool) (*granter, error) {
-	for {
+func (p *Daemon) await(ctx context.Context, until time.Time, orAlone bool) (*granter, error) {
+	for s := &p.granter; ; {
 		s.mu.Lock()
-		now, alone, changed := s.standing, s.alone, s.changed
+		now, changed := s.standing, s.changed
 		s.mu.Unlock()
 		switch {
 		case ctx.Err() != nil || !time.Now().Before(until):
 			return nil, nil
 		case now.reached:
 			return now.granter, nil
-		case orAlone && alone != nil:
-			return alone, nil
+		case orAlone && p.Alone():
+			return &granter{address: p.self, ctx: context.Background()}, nil
 		case now.fault != nil:
 			return nil, now.fault
 		}
@@ -134,21 +129,6 @@ func (p *Daemon) followGranter(ctx context.Context) {
 		case <-p.granter.look:
 			adapters.Sleep(ctx, retryEvery/4) // a granter that fails each call must not be called in a loop
 		}
-	}
-}
-
-// setAlone has the daemon serve its own callers while it can reach neither the registry nor a granter, and no longer.
-// The daemon's calls fail only if it is stopping.
-func (p *Daemon) setAlone(ctx context.Context, r *roster, alone bool) {
-	switch was := p.Alone(); {
-	case alone && !was:
-		if _ = p.GrantAlone(ctx, max(1, len(r.addresses()))); p.Alone() {
-			p.log.Warn("neither the registry nor a granter can be reached: this daemon grants from its own part of each quota, and from no budget")
-			p.granter.setAlone(&granter{address: p.self, ctx: ctx})
-		}
-	case was && p.granter.now().reached:
-		_ = p.EndAlone(ctx)
-		p.log.Info("this daemon no longer grants alone")
 	}
 }
 

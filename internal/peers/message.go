@@ -56,7 +56,7 @@ func (p *Daemon) ask(ctx context.Context, address string, m message) (r reply, e
 		}
 		return r, err
 	}
-	if !p.transport.admits(address) {
+	if !p.transport.peers.Admits(address) {
 		return r, errNotAllowed
 	}
 	body, err := json.Marshal(m)

@@ -154,7 +154,7 @@ func (p *Daemon) sendToGranter(ctx context.Context) {
 				unsent, patience = o.granter.take(), time.Now().Add(handoverWait)
 			}
 		}
-		g, fault := p.granter.await(ctx, patience, false)
+		g, fault := p.await(ctx, patience, false)
 		if g != nil && p.deliver(ctx, g, unsent) {
 			unsent = nil
 			continue

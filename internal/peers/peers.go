@@ -63,8 +63,10 @@ type Daemon struct {
 	unloaded atomic.Pointer[error]
 	granter  granterState
 	forwards forwards
-	outbox   outbox
-	locator  locator
+	// asked takes the services that the granter has answered for.
+	asked   chan string
+	outbox  outbox
+	locator locator
 	// seen holds the reports that it took as the granter, and seenAsOwner the kept ones that it took before.
 	seen, seenAsOwner seen
 }
@@ -81,6 +83,7 @@ func New(o Options) (*Daemon, error) {
 	p := &Daemon{
 		Daemon: o.Daemon, self: o.Config.Peers.Advertise, endpoints: o.Endpoints, log: o.Logger,
 		transport: newTransport(o.Config), boot: rand.Text(), forwards: newForwards(), mirror: mirror{dir: o.Config.DataDir, log: o.Logger},
+		asked: make(chan string, maxPrompt),
 	}
 	for _, r := range slices.Backward(o.Registries) {
 		if elector, ok := r.(adapters.Elector); ok {
@@ -133,6 +136,7 @@ func (p *Daemon) Run(ctx context.Context) error {
 	workers.Go(func() { p.elector.Campaign(member, p.self, p.setRoster) })
 	workers.Go(func() { p.serveTerms(member) })
 	workers.Go(func() { p.followGranter(member) })
+	workers.Go(func() { p.readAsked(member) })
 	workers.Go(func() { p.locate(member) })
 	workers.Go(func() { p.sendToGranter(member) })
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))

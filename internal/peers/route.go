@@ -15,6 +15,7 @@ import (
 	"github.com/capsync/capsync/internal/api"
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 const (
@@ -54,8 +55,8 @@ func (p *Daemon) Route(ctx context.Context, request client.RouteRequest) (client
 
 func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client.RouteAnswer, error) {
 	began, wait := time.Now(), request.WaitDuration()
-	for {
-		g, err := p.granter.await(ctx, began.Add(max(wait, handoverWait)), true)
+	for until := began.Add(max(wait, handoverWait)); ; {
+		g, err := p.await(ctx, until, true)
 		if err != nil {
 			return client.RouteAnswer{}, err
 		} else if g == nil {
@@ -72,8 +73,18 @@ func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client
 		if failure, ok := errors.AsType[*client.Failure](err); ok && failure.StatusCode == http.StatusNotFound {
 			failure.Message += fmt.Sprintf(" (so says the granter, %s: peers need the same service blocks)", g.address)
 		}
+		if answered && err == nil && !p.Granting() {
+			select {
+			case p.asked <- request.Service:
+			default:
+			}
+		}
 		if answered {
 			return answer, err
+		}
+		// What it can't grant alone, such as a budget, waits for a granter.
+		if p.Alone() {
+			_, _ = p.await(ctx, timetable.Earliest(until, time.Now().Add(askAgainAfter)), false)
 		}
 	}
 }
@@ -81,7 +92,7 @@ func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client
 // Unreserve gives a reservation back to the granter.
 func (p *Daemon) Unreserve(ctx context.Context, id string) error {
 	for until := time.Now().Add(callTimeout); ; {
-		g, err := p.granter.await(ctx, until, true)
+		g, err := p.await(ctx, until, true)
 		if err != nil {
 			return err
 		} else if g == nil {

@@ -12,7 +12,6 @@ import (
 	"net/http"
 	"os"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/capsync/capsync/internal/api"
@@ -25,8 +24,6 @@ const (
 	idleTimeout = 30 * time.Second
 	// The granter's API has few places for connections that do nothing, and all its peers share them.
 	maxIdleEach, maxIdle = 64, 256
-	// maxJudged bounds the addresses whose admission is remembered.
-	maxJudged = 4096
 )
 
 var errNotAllowed = errors.New("its address is not in the allowed_hosts of peers, so nothing is sent to it")
@@ -36,9 +33,6 @@ type transport struct {
 	*http.Transport
 	peers *config.Peers
 	api   config.API
-
-	mu       sync.Mutex
-	admitted map[string]bool
 }
 
 func newTransport(cfg *config.Config) *transport {
@@ -54,21 +48,9 @@ func (t *transport) url(address string) string {
 	return "http://" + address
 }
 
-func (t *transport) admits(address string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if t.admitted == nil || len(t.admitted) > maxJudged {
-		t.admitted = map[string]bool{}
-	}
-	if _, judged := t.admitted[address]; !judged {
-		t.admitted[address] = t.peers.Admits(address)
-	}
-	return t.admitted[address]
-}
-
 // RoundTrip reads the token each time, as the API does, so that it can be rotated.
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
-	if !t.admits(r.URL.Host) {
+	if !t.peers.Admits(r.URL.Host) {
 		return nil, errNotAllowed
 	}
 	r = r.Clone(r.Context())

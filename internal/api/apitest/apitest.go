@@ -30,7 +30,6 @@ type Daemon struct {
 	stuck    error
 	hold     <-chan struct{}
 	held     int
-	silent   bool
 	routeCtx context.Context
 	// unsettled counts the reports since the last Settle.
 	unsettled, settled int
@@ -45,11 +44,8 @@ func (d *Daemon) SetAnswer(a client.RouteAnswer) { d.locked(func() { d.answer = 
 // SetError makes every call fail, or with nil succeed again.
 func (d *Daemon) SetError(err error) { d.locked(func() { d.err = err }) }
 
-// SetStuck makes only Ping fail, as when the loop has stopped and its last snapshot remains.
+// SetStuck makes Ping and Status fail, as when the loop doesn't answer.
 func (d *Daemon) SetStuck(err error) { d.locked(func() { d.stuck = err }) }
-
-// Silence makes Status wait until its caller gives up.
-func (d *Daemon) Silence() { d.locked(func() { d.silent = true }) }
 
 // HoldRoutes makes Route wait until the channel is closed.
 func (d *Daemon) HoldRoutes(until <-chan struct{}) { d.locked(func() { d.hold = until }) }
@@ -85,14 +81,12 @@ func (d *Daemon) Ping(context.Context) (err error) {
 }
 
 // Status implements api.Daemon. Where the query leaves nothing out, every caller gets the same slices.
-func (d *Daemon) Status(ctx context.Context, q client.Query) (s client.Status, err error) {
-	var silent bool
-	if d.locked(func() { s, err, silent = d.status, d.err, d.silent }); silent {
-		<-ctx.Done()
-		return s, ctx.Err()
+func (d *Daemon) Status(_ context.Context, q client.Query) (s client.Status, err error) {
+	if d.locked(func() { s, err = d.status, cmp.Or(d.err, d.stuck) }); err != nil {
+		return client.Status{Registries: s.Registries}, err
 	}
 	if q.Service == "" && (q.History || !slices.ContainsFunc(s.Instances, func(in client.Instance) bool { return in.History != nil })) {
-		return s, err
+		return s, nil
 	}
 	s.Instances = slices.DeleteFunc(slices.Clone(s.Instances), func(in client.Instance) bool {
 		return q.Service != "" && in.Service != q.Service
@@ -102,7 +96,7 @@ func (d *Daemon) Status(ctx context.Context, q client.Query) (s client.Status, e
 			s.Instances[i].History = nil
 		}
 	}
-	return s, err
+	return s, nil
 }
 
 // Summary implements api.Daemon. It has the services of the status, with nothing counted.

@@ -1,0 +1,44 @@
+package peers
+
+import (
+	"context"
+	"time"
+)
+
+// rereadEvery is how often a daemon that doesn't grant reads a service that its callers ask for.
+const rereadEvery = 30 * time.Second
+
+// setAlone has the daemon serve its own callers from when it is cut off until it has a granter.
+// The daemon's calls fail only if it is stopping.
+func (p *Daemon) setAlone(ctx context.Context, r *roster, cutOff bool) {
+	switch was := p.Alone(); {
+	case cutOff && !was:
+		if _ = p.GrantAlone(ctx, max(1, len(r.addresses()))); p.Alone() {
+			p.log.Warn("no granter can be elected: this daemon grants from its own share of each quota, and from no budget")
+			p.granter.wake()
+		}
+	case was && p.granter.now().reached:
+		_ = p.EndAlone(ctx)
+		p.log.Info("this daemon no longer grants alone")
+	}
+}
+
+// readAsked keeps up with the instances of the services that callers ask for. In an outage it would be too late to read them.
+func (p *Daemon) readAsked(ctx context.Context) {
+	read := map[string]bool{}
+	again := time.NewTicker(rereadEvery)
+	defer again.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-again.C:
+			clear(read)
+		case service := <-p.asked:
+			if !read[service] {
+				read[service] = true
+				p.Read(ctx, service)
+			}
+		}
+	}
+}

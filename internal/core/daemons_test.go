@@ -91,11 +91,11 @@ func (f fleet) see(i int) fleet {
 }
 
 func (f fleet) read(i int) fleet {
-	// A level has no burn, so the state that matters is in the records.
+	// Time stands still, so there is no burn, so the state that matters is in the records.
 	d, left := f.daemons[i], map[byte]float64{'g': 100, 's': 2}
 	r := guard.Reading{State: guard.Throttled, At: epoch, ResetS: new(60.0)}
 	if remaining, measured := left[d.script[0]]; measured {
-		r.State, r.ResetS, r.Quotas = guard.Measured, nil, []guard.Quota{{Unit: guard.UnitUtilization, Limit: 100, Remaining: remaining}}
+		r.State, r.ResetS, r.Quotas = guard.Measured, nil, []guard.Quota{{Unit: guard.UnitRequests, Limit: 100, Remaining: remaining}}
 	}
 	return f.moved(i, d.then("read", d.view, d.script[1:], func(p *core.Pool) { p.Probed(d.view[i].Key, r) }))
 }

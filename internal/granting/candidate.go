@@ -27,8 +27,8 @@ type candidate struct {
 	// open counts its open grants, the last of which was made at grantedAt.
 	open      int
 	grantedAt time.Time
-	// heardAt is when the last report came.
-	heardAt time.Time
+	// heardAt is when the last report came, and troubleAt the last of a refusal or a failure.
+	heardAt, troubleAt time.Time
 	failures
 	gate
 	ventures
@@ -128,13 +128,29 @@ func (g *gate) refuse(sentAt, now time.Time, perS float64) {
 	*g = gate{refusedAt: now, pause: pause}
 }
 
+// spacedAt is when a caller that can wait may have its grant. An instance that has lately refused or failed
+// may take no burst, as nginx doesn't, so its grants keep to the steady rate of its quotas.
+func (c *candidate) spacedAt(quotas []*quota.Quota, task guard.Task, now time.Time) (at time.Time) {
+	if !task.Waits || task.Need[guard.UnitRequests] > 1 || now.Sub(c.troubleAt) > lastPause {
+		return at
+	}
+	for _, q := range quotas {
+		if window := q.KnownWindow(); window > 0 && !q.IsBudget() {
+			at = timetable.Latest(at, c.grantedAt.Add(min(firstPause, time.Duration(float64(window)*q.Of(task.Need)/q.Limit))))
+		}
+	}
+	return at
+}
+
 // Hear takes what a probe, or a call that was sent at some time, says of an instance.
 func (s *Service) Hear(k guard.Key, h Health, sentAt, now time.Time) {
 	c := s.candidate(k)
 	if c == nil {
 		return
 	}
-	c.heardAt = now
+	if c.heardAt = now; h == Refused || h == Failed {
+		c.troubleAt = now
+	}
 	c.failures.hear(h, sentAt, now)
 	switch {
 	case h == Refused:

@@ -142,6 +142,16 @@ func (s *Service) Ask(r *Request, now time.Time) error {
 	if s.byKey == nil {
 		s.list()
 	}
+	r.Need, r.service = r.Need.Positive(), s
+	if r.Reserve == 0 && !r.Waits {
+		// A question takes no turn, so it moves nobody else's.
+		var keptFor []string
+		if s.waiters.Len() > 0 {
+			keptFor = s.keptFor
+		}
+		r.Answer.Placement, g.work.Answered = s.place(r.Task, keptFor, now), append(g.work.Answered, r)
+		return nil
+	}
 	if r.Waits && g.deadlines.Len() >= client.MaxWaiters {
 		return fmt.Errorf("%w: %d requests are waiting", ErrTooManyWaiters, client.MaxWaiters)
 	}
@@ -149,16 +159,7 @@ func (s *Service) Ask(r *Request, now time.Time) error {
 	if err != nil {
 		return fmt.Errorf("%w: %d callers are waiting for this service", ErrTooManyWaiters, client.MaxCallers)
 	}
-	r.Need = r.Need.Positive()
-	r.service, r.entry, r.deadline.Value = s, entry, r
-	if r.Reserve == 0 && !r.Waits {
-		// A question takes no turn, so it moves nobody else's.
-		if s.waiters.Len() == 1 {
-			s.keptFor = nil
-		}
-		s.answer(r, s.place(r.Task, s.keptFor, now), now)
-		return nil
-	}
+	r.entry, r.deadline.Value = entry, r
 	g.deadlines.Set(&r.deadline, r.Deadline)
 	s.Wake(now)
 	if s.waiters.Len() > 1 {

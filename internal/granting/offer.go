@@ -106,6 +106,9 @@ func (c *candidate) offer(task guard.Task, taken guard.Amounts, now time.Time) o
 	} else if at := c.admitsAt(now); at.After(now) && (o.trial || !c.refusedAt.IsZero()) {
 		o.block(at)
 	}
+	if at := c.spacedAt(quotas, task, now); at.After(now) {
+		o.block(at)
+	}
 	if len(o.missing) > 0 {
 		o.block(time.Time{})
 	}
@@ -186,6 +189,9 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 	}
 	if q.Source == guard.EvidenceReport && (at.After(giveUpAt) || at.IsZero() && held == 0) {
 		at = giveUpAt
+	}
+	if reset := q.Reset(); task.Split && !task.Waits && reset.After(now) {
+		at = timetable.Earliest(at, reset) // a part of the rest will do
 	}
 	o.await(timetable.Earliest(at, ventureAt))
 }

@@ -49,6 +49,8 @@ type Gauge struct {
 	seen Kind
 	// renewed is set once a window has been seen to begin, and deep once much of it has been seen used.
 	renewed, deep bool
+	// stepwise is set once two resets have come less than a window apart: they say when the oldest use comes back, and no more.
+	stepwise bool
 	refill        refillTiming
 	// from is the figure that the next step starts at.
 	from  Figure
@@ -81,11 +83,20 @@ func (g *Gauge) WindowS() float64 {
 // WindowShown reports whether the window was stated, seen from its start, or timed by a
 // bucket's refill. Any other may be far longer than it looks.
 func (g *Gauge) WindowShown() bool {
-	seen := g.renewed
+	seen := g.renewed && !g.stepwise
 	if g.Kind() == Bucket {
 		seen = g.refill.long
 	}
 	return seen || g.statedWindowS > 0 || g.refill.perMinute()
+}
+
+// LikelyWindowS is WindowS, or more where the resets are stepwise: all that is used comes back about one reset apart.
+// One figure's answer may be far off, but they are right on average.
+func (g *Gauge) LikelyWindowS(f Figure) float64 {
+	if !g.stepwise || g.statedWindowS > 0 || f.ResetS == nil {
+		return g.WindowS()
+	}
+	return max(g.WindowS(), f.used()*(*f.ResetS-Rounding.Seconds()/2))
 }
 
 // SeenWindowS is a window that was not stated, as the usual length that it is near, if there is one.
@@ -106,7 +117,7 @@ func (g *Gauge) SeenWindowS() float64 {
 // Observe takes the next figure. They may come at any pace: it gives a step once
 // they span so much time, as over less a few requests would look like a flood.
 func (g *Gauge) Observe(f Figure, span time.Duration) (step Step, ok bool) {
-	defer g.noteReset(f)
+	defer g.noteReset(g.from, f)
 	g.deep = g.deep || f.used() > tellingUse*f.Limit
 	if g.statedWindowS = 0; f.WindowS != nil {
 		g.statedWindowS = *f.WindowS
@@ -202,7 +213,7 @@ func (f Figure) refillsInAMinute() bool {
 	return f.ResetS != nil && *f.ResetS != math.Trunc(*f.ResetS) && math.Abs(*f.ResetS-f.used()/f.Limit*time.Minute.Seconds()) < precisionS
 }
 
-func (g *Gauge) noteReset(f Figure) {
+func (g *Gauge) noteReset(before, f Figure) {
 	if f.ResetS == nil {
 		g.reset = time.Time{}
 		return
@@ -213,8 +224,12 @@ func (g *Gauge) noteReset(f Figure) {
 	if pending && later < -2*Rounding {
 		g.leastWindowS, g.refill.long = 0, false // the earlier statement was wrong
 	}
-	// A bucket that is nearly full states a second or two, whatever its window.
-	g.renewed = g.renewed || !g.reset.IsZero() && later > 3*Rounding && f.Remaining > 0
+	if !g.reset.IsZero() && before.ResetS != nil && f.Remaining > 0 {
+		// A bucket that is nearly full states a second or two, whatever its window.
+		whole := min(*before.ResetS, *f.ResetS) >= max(g.leastWindowS-Rounding.Seconds(), 3*Rounding.Seconds())
+		g.renewed = g.renewed || later > 3*Rounding && (whole || Restores(before.Remaining, f.Remaining, f.Limit))
+		g.stepwise = g.Kind() != Fixed && g.Kind() != Bucket && (g.stepwise || !pending && later > Rounding && (later+2*Rounding).Seconds() < g.leastWindowS)
+	}
 	// The reset of a quota that is used up may be a penalty, and not its window.
 	if f.Remaining > 0 || g.leastWindowS == 0 {
 		g.leastWindowS = max(g.leastWindowS, *f.ResetS)

@@ -52,6 +52,8 @@ type Spent struct {
 type debit struct {
 	Spent
 	back time.Time
+	// inferred is true for what only a figure has shown. Its age is unknown, so the next figure replaces it.
+	inferred bool
 }
 
 // Shape is how a quota behaves. Window and Reset are zero where they are unknown.
@@ -135,7 +137,7 @@ func (l *Limiter) advance(to time.Time) {
 	for len(l.debits) > 0 && !l.debits[0].back.After(to) {
 		l.debits = l.debits[1:]
 	}
-	if l.Kind != Bucket && len(l.debits) == 0 {
+	if l.Kind != Bucket && l.Kind != Level && len(l.debits) == 0 {
 		l.used = 0 // with its rounding errors
 	}
 	if l.used == 0 {
@@ -172,7 +174,7 @@ func (l *Limiter) Spend(amount float64, at time.Time) {
 		} else if l.Window == 0 {
 			slot = Seconds(MaxSeconds / slots)
 		}
-		l.add(debit{Spent{at, amount}, back}, slot)
+		l.add(debit{Spent{at, amount}, back, false}, slot)
 	}
 }
 
@@ -183,7 +185,7 @@ func (l *Limiter) add(d debit, slot time.Duration) {
 	}
 	l.used += d.Amount
 	i := l.firstBackFrom(d.back)
-	if i < len(l.debits) && l.debits[i].back.Sub(d.back) <= slot {
+	if i < len(l.debits) && l.debits[i].back.Sub(d.back) <= slot && l.debits[i].inferred == d.inferred {
 		l.debits[i].Amount += d.Amount
 		if d.At.After(l.debits[i].At) {
 			l.debits[i].At = d.At
@@ -243,7 +245,9 @@ func (l *Limiter) Correct(shape Shape, used, doubtful float64, at time.Time) {
 	old := l.debits
 	l.used, l.debits = 0, make([]debit, 0, len(old)+1)
 	for _, d := range old {
-		l.add(debit{d.Spent, l.backAfterFigure(d.At, at)}, l.Window/slots/2)
+		if !d.inferred {
+			l.add(debit{d.Spent, l.backAfterFigure(d.At, at), false}, l.Window/slots/2)
+		}
 	}
 	switch unseen := used - l.used; {
 	case unseen <= 0:
@@ -252,10 +256,10 @@ func (l *Limiter) Correct(shape Shape, used, doubtful float64, at time.Time) {
 		// Use of unknown age comes back from the reset on, over one window.
 		for part := range time.Duration(unknownParts) {
 			back := l.Reset.Add(l.Window * part / unknownParts)
-			l.add(debit{Spent{back.Add(-l.Window), unseen / unknownParts}, back}, 0)
+			l.add(debit{Spent{back.Add(-l.Window), unseen / unknownParts}, back, true}, 0)
 		}
 	default:
-		l.add(debit{Spent{at, unseen}, l.backAfterFigure(at, at)}, l.Window/slots/2)
+		l.add(debit{Spent{at, unseen}, l.backAfterFigure(at, at), true}, l.Window/slots/2)
 	}
 }
 

@@ -151,7 +151,7 @@ func (in *Instance) take(figure guard.Quota, r guard.Reading) {
 		return
 	}
 	before := q.sentAt
-	q.take(figure, r, in.Policy.Quotas, a.requestsPerS(r.At))
+	q.take(figure, r, in.Policy, a.requestsPerS(r.At))
 	q.correct(a.spendings, before)
 	if c := named(a.ledger.counts, q.Name); c != nil && q.standsInFor(c) {
 		// Should the figures stop, or the daemon, the count goes on from here.

@@ -109,8 +109,11 @@ func (q *Quota) amend(more float64, spentAt, now time.Time) {
 func (q *Quota) setUsed(used float64, now time.Time) {
 	before := q.limiter.Remaining(now)
 	q.limiter.Correct(q.limiter.Shape, max(0, used), 0, now)
-	q.count.spent += before - q.limiter.Remaining(now)
-	q.noteUse(now)
+	more := before - q.limiter.Remaining(now)
+	// The next figure would set a rate right again, so probes alone cause no write.
+	if q.count.spent += more; more > 0 && q.IsBudget() {
+		q.noteUse(now)
+	}
 }
 
 // noteUse marks the counts as unsaved if the stored copy no longer covers this one, or would forfeit too much.

@@ -137,7 +137,8 @@ func (q *Quota) outdates(figure guard.Quota, r guard.Reading) bool {
 }
 
 // take makes a figure the latest, as the config describes its quota.
-func (q *Quota) take(figure guard.Quota, r guard.Reading, declared []guard.DeclaredQuota, requestsPerS float64) {
+func (q *Quota) take(figure guard.Quota, r guard.Reading, p *guard.Policy, requestsPerS float64) {
+	declared := p.Quotas
 	var d guard.DeclaredQuota
 	if i := slices.IndexFunc(declared, func(d guard.DeclaredQuota) bool { return d.Name == figure.Name && !d.Budget }); i >= 0 {
 		d = declared[i]
@@ -151,7 +152,12 @@ func (q *Quota) take(figure guard.Quota, r guard.Reading, declared []guard.Decla
 		q.gauge.Declared, q.ownLevel = limiter.Level, q.ledger.held[figure.Unit]
 	}
 	q.Quota, q.sentAt, q.HeldAt, q.Source, q.missed = figure, r.Sent(), r.Held(), r.Source(), 0
-	if step, ok := q.gauge.Observe(q.figure(), leastStep); ok {
+	// A probe that came early, as for a caller, must not make a burst look like the traffic.
+	span := leastStep
+	if !r.Reported {
+		span = max(span, p.Interval*3/4)
+	}
+	if step, ok := q.gauge.Observe(q.figure(), span); ok {
 		q.measure(step, requestsPerS)
 	}
 }

@@ -64,8 +64,16 @@ func (q *Quota) SeenWindowS() float64 { return q.gauge.SeenWindowS() }
 // WindowShown reports whether the window of a measured quota is more than a guess.
 func (q *Quota) WindowShown() bool { return q.gauge.WindowShown() }
 
-// LeastWindowS is the window that a measured quota has stated, or at least has. It is 0 if nothing has shown one.
-func (q *Quota) LeastWindowS() float64 { return q.gauge.WindowS() }
+// KnownWindow is the window that is declared or shown, and 0 for any other.
+func (q *Quota) KnownWindow() time.Duration {
+	if q.count == nil && !q.WindowShown() {
+		return 0
+	}
+	return q.Supply(0, q.HeldAt).Window
+}
+
+// LikelyWindowS is the window that a measured quota has stated, or seems to have. It is 0 if nothing has shown one.
+func (q *Quota) LikelyWindowS() float64 { return q.gauge.LikelyWindowS(q.figure()) }
 
 // Rate is the requests a second that the quota allows for good.
 func (s Supply) Rate() float64 {

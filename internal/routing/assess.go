@@ -34,16 +34,15 @@ type assessment struct {
 
 	// exhausted is true when the next request would be refused, and spent when that will outlast the clients' lag.
 	exhausted, spent bool
-	// fleeting is true when its shortage would be over before clients could follow.
-	fleeting bool
+	// lasting is true when a quota that is slow to refill is short, and fleeting when one refills before clients could follow.
+	lasting, fleeting bool
 	// capped is true when the threshold should be higher than it can be.
 	capped bool
 	// moving is true while traffic or refill changes its figures.
 	moving bool
 
-	// resetAt is when it says that there is room again, and roomAt when one request fits. Both are zero if unknown.
-	// A declared rate is only a model of the limiter, so the room that it expects is kept apart.
-	resetAt, roomAt, countedRoomAt time.Time
+	// resetAt is when it says that there is room again. One request is expected to fit at roomAt, and surely won't before emptyUntil. All are zero if unknown.
+	resetAt, roomAt, emptyUntil time.Time
 	// turnsAt is when a probe is expected to find another verdict, and wake when that changes with no probe.
 	turnsAt, wake time.Time
 }
@@ -62,6 +61,11 @@ func (a *assessment) verdict() guard.Verdict {
 
 // followTime is how long it takes for a change to be seen, published and followed.
 func followTime(p *guard.Policy) time.Duration { return max(p.ClientLag+p.Interval, leastFollow) }
+
+// fleeting reports whether a shortage of a quota would be over before clients could follow.
+func fleeting(s quota.Supply, p *guard.Policy) bool {
+	return s.Window > 0 && s.Window <= followTime(p)
+}
 
 // reassess judges an owned member, and moves its phase, rank and weight to match.
 func (m *member) reassess(now time.Time) {
@@ -116,15 +120,17 @@ func (m *member) judge(now time.Time) assessment {
 	refusal, refusalEnds := m.Refusal(now)
 	if refusal != nil {
 		a.known, a.exhausted, a.headroom, a.source, a.heldAt = true, true, 0, refusal.Source, refusal.At
-		a.resetAt, a.roomAt, a.wake = refusal.Until, refusal.Until, timetable.Earliest(a.wake, refusalEnds)
+		a.resetAt, a.wake = refusal.Until, timetable.Earliest(a.wake, refusalEnds)
+		if refusal.Stated {
+			a.emptyUntil = refusal.Until
+		}
 		a.threshold = min(reserve+m.marginPct(refusal.At, m.Policy), highestPct)
 	}
-	a.fleeting = true
 	for _, c := range counting {
 		a.add(c, refusal, now)
 	}
 	if a.exhausted {
-		a.threshold = max(a.threshold, leastThreshold)
+		a.threshold = max(a.threshold, a.headroom+leastThreshold)
 	}
 	if a.below() {
 		a.turnsAt = a.resetAt
@@ -161,12 +167,12 @@ func (m *member) check(q *quota.Quota, reserve, expected float64, now time.Time)
 			ceiling = min(ceiling, 100-max(p.MaxQuotaPct, 150/q.Limit))
 		}
 	}
-	if !q.OfService() {
+	if !q.OfService() && !fleeting(supply, p) {
 		c.estimate = min(supply.DrainPct(expected, blind+p.ClientLag), 100)
 	}
 	base := min(reserve+m.marginPct(c.heldAt, p), highestPct)
 	c.threshold, c.capped = max(base, min(base+c.estimate, ceiling)), c.estimate > 0 && base+c.estimate > ceiling
-	c.fleeting = q.IsLevel() || supply.Window > 0 && supply.Window <= followTime(p)
+	c.fleeting = fleeting(supply, p) || q.IsLevel()
 
 	switch low, drain := c.headroom < max(c.threshold, leastThreshold), supply.DrainPct(expected, time.Millisecond)*1000; {
 	case !low && q.Source == guard.EvidenceProbe && drain > 0 && m.getsTraffic():
@@ -193,7 +199,7 @@ func (a *assessment) add(c check, refusal *quota.Refusal, now time.Time) {
 	lead, left := c.headroom-a.headroom, c.Left(now)
 	a.threshold, a.estimate = max(a.threshold, c.threshold-lead), max(a.estimate, c.estimate-lead)
 	a.capped = a.capped || c.capped
-	a.fleeting = a.fleeting && (c.fleeting || c.headroom >= c.threshold && left > 0)
+	a.lasting, a.fleeting = a.lasting || !c.fleeting && (c.headroom < c.threshold || left <= 0), a.fleeting || c.fleeting
 	if c.Source == guard.EvidenceCount {
 		a.wake, a.moving = timetable.Earliest(a.wake, c.turnsAt), a.moving || left < c.Limit
 	} else {
@@ -205,10 +211,12 @@ func (a *assessment) add(c check, refusal *quota.Refusal, now time.Time) {
 	a.exhausted = true
 	switch fits := c.Limiter().Fits(min(1, c.Limit), c.heldAt); {
 	case c.IsLevel():
-		a.roomAt = timetable.Latest(a.roomAt, now) // whenever a call ends
-	case c.Source == guard.EvidenceCount && !c.IsBudget():
-		a.countedRoomAt = timetable.Latest(a.countedRoomAt, fits)
-	case refusal == nil || !refusal.Stated || c.IsBudget():
-		a.roomAt = timetable.Latest(a.roomAt, fits)
+		a.emptyUntil = timetable.Latest(a.emptyUntil, now) // whenever a call ends
+	case c.IsBudget():
+		a.roomAt, a.emptyUntil = timetable.Latest(a.roomAt, fits), timetable.Latest(a.emptyUntil, fits)
+	case c.Source == guard.EvidenceCount:
+		a.roomAt = timetable.Latest(a.roomAt, fits) // only a model of the limiter
+	case (refusal == nil || !refusal.Stated) && !c.Gradual():
+		a.emptyUntil = timetable.Latest(a.emptyUntil, c.Reset())
 	}
 }

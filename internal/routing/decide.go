@@ -21,7 +21,7 @@ func (p *Pool) Decide(now time.Time) []Change {
 	p.survey(now)
 	p.decidedAt = now
 	order := p.ranked(now)
-	primaries := p.primaries()
+	primaries, least := p.primaries(), p.leastRooms()
 
 	var serving rotation
 	for _, m := range order {
@@ -37,7 +37,7 @@ func (p *Pool) Decide(now time.Time) []Change {
 			better = counted
 		}
 		if m.deciding() {
-			dispensable := m.rank > guard.RankPrimary && better.suffice(m, primaries) && p.withholdingHelps(m, &serving)
+			dispensable := m.rank > guard.RankPrimary && better.suffice(m, primaries) && p.withholdingHelps(m, &serving, now) && !m.outranks(least, now)
 			state := m.nextState(dispensable, shared, now)
 			if change, changed := m.publish(state, now); changed {
 				changes = append(changes, change)

@@ -17,13 +17,15 @@ const (
 	slowClients = 10 * time.Second
 	// An instance has no room to spare, whatever its figures say, from this part of its answers being refusals.
 	strainedFrom = 0.01
+	// An instance with no figure is counted on for so many times its usual traffic.
+	unknownBears = 2.5
 	// Traffic counts as stray from so many standard deviations of chance on.
 	strayDeviations = 3
 )
 
 // demand is the traffic of a whole pool. Clients are taken to spread it by weight over the instances that serve.
 type demand struct {
-	// routed is the requests a second that follow the routing, and servingWeight the sum of the weights that they follow.
+	// routed is the requests a second that follow the routing, and servingWeight the sum of the firm weights.
 	routed, servingWeight float64
 	// windowS is the longest window that any instance has been seen to have, by quota.
 	windowS map[string]float64
@@ -32,7 +34,8 @@ type demand struct {
 // load is a member's part in the demand, in requests a second.
 type load struct {
 	// share is its weight if it serves. Quick clients have it as quick, which is 0 while it is out, and slow ones as slow.
-	share, quick, slow float64
+	// firm falls as quick does, and rises as slow does. So a return can't at once undo the reason for itself.
+	share, quick, slow, firm float64
 	traffic            quota.Traffic
 	// stray is the traffic that comes whatever the routing, such as a batch job's.
 	stray float64
@@ -48,7 +51,7 @@ func (p *Pool) survey(now time.Time) {
 	usual, allWeight := p.usualWeight(), 0.0
 	for _, m := range p.members {
 		m.follow(usual, now)
-		p.servingWeight += m.quick
+		p.servingWeight += m.firm
 		if m.Live {
 			allWeight += m.share
 		}
@@ -106,13 +109,14 @@ func (m *member) follow(usualWeight float64, now time.Time) {
 	if m.Policy != nil {
 		lag += m.Policy.ClientLag
 	}
-	m.slow = m.quick + (m.slow-m.quick)*math.Exp(-now.Sub(m.pool.decidedAt).Seconds()/lag.Seconds())
+	kept := math.Exp(-now.Sub(m.pool.decidedAt).Seconds() / lag.Seconds())
+	m.slow, m.firm = m.quick+(m.slow-m.quick)*kept, m.quick+(m.firm-m.quick)*kept
 	m.share, m.quick, m.traffic = m.clientsWeight(usualWeight), 0, quota.Traffic{}
 	if m.getsTraffic() {
 		m.quick = m.share
 	}
-	if first {
-		m.slow = m.quick
+	if m.firm = min(m.firm, m.quick); first {
+		m.slow, m.firm = m.quick, m.quick
 	}
 	if m.Owned {
 		m.traffic = m.Traffic(now)
@@ -166,7 +170,7 @@ func (m *member) findStray(all spread) {
 	}
 }
 
-// capacity is the routed traffic that the member can serve, given what it gets when all serve. With no figure, it may be any.
+// capacity is the routed traffic that the member can serve, given what it gets when all serve.
 func (m *member) capacity(plainLoad float64, now time.Time) float64 {
 	bears := math.Inf(1)
 	if !m.Owned {
@@ -186,6 +190,9 @@ func (m *member) capacity(plainLoad float64, now time.Time) float64 {
 			supply.Left, supply.ResetIn = supply.Limit, 0
 		}
 		bears = min(bears, max(0, supply.Bears()/m.sharers()-m.stray))
+	}
+	if math.IsInf(bears, 1) {
+		bears = unknownBears * plainLoad
 	}
 	if m.traffic.Refused > strainedFrom {
 		bears = min(bears, plainLoad*(1-m.traffic.Refused))
@@ -210,7 +217,7 @@ func rateQuotas(quotas []*quota.Quota) []*quota.Quota {
 // expected is the traffic that the member's account gets, or would get if the member served.
 func (m *member) expected(own quota.Traffic) float64 {
 	p := m.pool
-	weight := p.servingWeight - m.quick + m.share
+	weight := p.servingWeight - m.firm + m.share
 	if weight <= 0 {
 		return own.PerS
 	}

@@ -32,11 +32,13 @@ type hysteresis struct {
 	holdUntil time.Time
 	// fellOn is the time of the evidence that made it short.
 	fellOn time.Time
+	// shortSince is when it last became short.
+	shortSince time.Time
 	// lowPct is its last headroom below the threshold, and refillsAt the reset that would restore all of it, if one does.
 	lowPct    float64
 	refillsAt time.Time
-	// It has had no room since emptySince, and last had none at emptyAt. spentUntil is the end of a long wait for more.
-	emptySince, emptyAt, spentUntil time.Time
+	// Its evidence has shown no room from emptySince to seenEmptyAt, with no long gap. It last had none at emptyAt, and is spent until spentUntil.
+	emptySince, seenEmptyAt, emptyAt, spentUntil time.Time
 }
 
 // step moves to the next phase.
@@ -48,6 +50,9 @@ func (h *hysteresis) step(a *assessment, in *quota.Instance, now time.Time) {
 	case a.below():
 		if h.phase == sound {
 			h.fellOn = a.heldAt
+		}
+		if h.phase != short {
+			h.shortSince = now
 		}
 		h.phase, h.lowPct, h.refillsAt = short, a.headroom, a.resetAt
 		if a.binding != nil && a.binding.Gradual() {
@@ -83,7 +88,7 @@ func (h *hysteresis) marginPct(evidenceAt time.Time, p *guard.Policy) float64 {
 	return p.RecoverMarginPct
 }
 
-// stepSpent says whether an exhausted instance is spent: by the wait for room where that is known, and else by how long it has had none.
+// stepSpent says whether an exhausted instance is spent: by the wait for room where that is sure, and else by how long it has been seen to have none.
 func (h *hysteresis) stepSpent(a *assessment, in *quota.Instance, now time.Time) {
 	if !a.exhausted {
 		h.emptySince, h.spentUntil = time.Time{}, time.Time{}
@@ -92,19 +97,21 @@ func (h *hysteresis) stepSpent(a *assessment, in *quota.Instance, now time.Time)
 		}
 		return
 	}
-	h.emptySince, h.emptyAt = timetable.Earliest(h.emptySince, now), now
-	switch last, long := in.Account.Last, followTime(in.Policy); {
+	long := followTime(in.Policy)
+	if h.emptySince.IsZero() || a.heldAt.Sub(h.seenEmptyAt) > long {
+		h.emptySince = a.heldAt
+	}
+	h.seenEmptyAt, h.emptyAt = a.heldAt, now
+	switch last := in.Account.Last; {
 	case a.source == guard.EvidenceReport && last.Answered && now.Sub(last.At) < leastExhausted:
 		// It still serves some requests, as a sliding window does whatever wait it states.
 		h.spentUntil, a.wake = time.Time{}, timetable.Earliest(a.wake, last.At.Add(leastExhausted))
-	case a.roomAt.IsZero():
-		a.spent = now.Sub(h.emptySince) >= long && a.source != guard.EvidenceCount
-	default:
-		if a.roomAt.Sub(now) > long {
-			h.spentUntil = a.roomAt
-		}
-		if a.spent = now.Before(h.spentUntil); a.spent {
-			a.wake = timetable.Earliest(a.wake, h.spentUntil)
-		}
+	case a.emptyUntil.Sub(now) > long:
+		h.spentUntil = a.emptyUntil
+	case a.emptyUntil.IsZero() && a.heldAt.Sub(h.emptySince) >= long && a.source != guard.EvidenceCount:
+		h.spentUntil = a.heldAt.Add(long)
+	}
+	if a.spent = now.Before(h.spentUntil); a.spent {
+		a.wake = timetable.Earliest(a.wake, h.spentUntil)
 	}
 }

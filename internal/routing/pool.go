@@ -49,6 +49,9 @@ type member struct {
 	announced bool
 	// outSeq is the last record that withheld it. A view from before that proves nothing.
 	outSeq uint64
+	// It was last called back with some rank, and with that it stays until neededUntil.
+	neededAs    guard.Rank
+	neededUntil time.Time
 	// waitUntil is set while it keeps its place in the registry for want of a first reading.
 	waitUntil time.Time
 }

@@ -175,7 +175,7 @@ func (m *member) directive(a *assessment, r *guard.Record, now time.Time) guard.
 	case !a.below():
 		return guard.Directive{Action: guard.ActionProceed}
 	case a.exhausted:
-		return guard.Defer(timetable.Latest(timetable.Latest(cmp.Or(a.resetAt, a.roomAt), a.countedRoomAt), now.Add(m.Policy.Interval/4)))
+		return guard.Defer(timetable.Latest(timetable.Latest(a.resetAt, a.roomAt), now.Add(m.Policy.Interval/4)))
 	}
 	// This is the rate at which the binding quota lasts.
 	s := a.binding.Supply(0, a.at)

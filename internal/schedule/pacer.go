@@ -177,7 +177,7 @@ func (pc *Pacer) nextBudgets(at time.Time) (budgets []budget) {
 		if q.Unit != guard.UnitRequests {
 			continue
 		}
-		b := budget{name: q.Name, limit: q.Limit, remaining: q.Remaining, windowS: q.LeastWindowS(), fallsFrom: at}
+		b := budget{name: q.Name, limit: q.Limit, remaining: q.Remaining, windowS: q.LikelyWindowS(), fallsFrom: at}
 		if i := slices.IndexFunc(pc.budgets, func(old budget) bool { return old.name == b.name && old.limit == b.limit }); i >= 0 {
 			if old := pc.budgets[i]; !q.HeldAt.Equal(at) || b.remaining == old.remaining {
 				b.falls, b.fallsFrom = old.falls, old.fallsFrom
@@ -185,11 +185,14 @@ func (pc *Pacer) nextBudgets(at time.Time) (budgets []budget) {
 				b.falls, b.fallsFrom = old.falls+1, old.fallsFrom
 			}
 		}
-		// Half of the allowance is gone with no reset seen: the other half must last.
-		switch {
-		case q.WindowShown() || float64(b.falls) <= b.allowance(pc.policy())/2:
+		// Once half of the allowance is gone with no reset seen, the other half must last.
+		switch longest := 2 * max(limiter.AssumedWindow, at.Sub(b.fallsFrom)).Seconds(); {
+		case q.WindowShown():
+		case q.ResetS == nil && b.windowS > 0:
+			b.windowS = min(b.windowS, longest) // a refill is timed net of use, so it looks slower than it is
+		case float64(b.falls) <= b.allowance(pc.policy())/2:
 		case b.windowS == 0:
-			b.windowS = 2 * max(limiter.AssumedWindow, at.Sub(b.fallsFrom)).Seconds()
+			b.windowS = longest
 		default:
 			b.windowS = max(b.windowS, limiter.AssumedWindow.Seconds())
 		}

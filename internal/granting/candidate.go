@@ -174,7 +174,7 @@ func (c *candidate) refusesUntil(waits bool, now time.Time) time.Time {
 	case f != nil && (f.At.After(c.refusedAt) || c.refusedAt.IsZero()) && now.Sub(c.heardAt) >= quota.FeedLasts:
 		// With no reports of its own, only the next reading can say when it ends.
 	case c.served == 0:
-		ends = c.refusedAt.Add(c.pause)
+		ends = timetable.Earliest(c.refusedAt.Add(c.pause), c.Account.StatedUntil())
 	default:
 		return time.Time{}
 	}

@@ -135,7 +135,7 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 	if q.OfService() {
 		room -= q.Of(taken)
 	}
-	if sharers := float64(o.Pool.Sharers()); sharers > 1 {
+	if sharers := float64(o.Pool.Sharers()); sharers > 0 {
 		o.unverified = true
 		if task.Need[guard.UnitRequests] > 1 {
 			room /= sharers

@@ -19,11 +19,11 @@ func holds(t *testing.T, err error, knownFault string) {
 
 func (s setting) remainingFault() string {
 	switch name := s.name; {
-	case !s.statesWindow && (name == weightedCounter.name || s.declared == Assumed && s.spends):
+	case !s.statesWindow && (name == weightedCounter.name || s.spends && s.declared != Sliding):
 		return "a guessed window may be too short"
-	case name == weightedCounter.name && s.spends:
-		return "new use comes back after one window, where it takes up to two"
-	case name == logToFirst.name:
+	case name == weightedCounter.name:
+		return "use comes back after one window, where it takes up to two"
+	case name == logToFirst.name && s.declared == Assumed:
 		return "earlier use is taken to come back evenly, though it may have come in bursts"
 	case name == logToLast.name && s.declared == Assumed:
 		return "a reset that grows with use is taken for a bucket's"

@@ -193,7 +193,7 @@ func (l *Limiter) add(d debit, slot time.Duration) {
 		return
 	}
 	d.back = d.back.Add(slot)
-	l.debits = slices.Insert(l.debits, i, d)
+	l.debits = slices.Insert(l.debits, l.firstBackFrom(d.back), d)
 }
 
 func (l *Limiter) firstBackFrom(t time.Time) int {
@@ -252,7 +252,7 @@ func (l *Limiter) Correct(shape Shape, used, doubtful float64, at time.Time) {
 	switch unseen := used - l.used; {
 	case unseen <= 0:
 		l.giveBack(-unseen, 0)
-	case first && l.Kind != Fixed && !l.Reset.IsZero():
+	case (l.Kind == Assumed || first && l.Kind != Fixed) && !l.Reset.IsZero():
 		// Use of unknown age comes back from the reset on, over one window.
 		for part := range time.Duration(unknownParts) {
 			back := l.Reset.Add(l.Window * part / unknownParts)

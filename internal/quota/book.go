@@ -73,7 +73,7 @@ type Pool struct {
 
 // NewPool makes an empty pool. registry keeps apart services of one name.
 func (b *Book) NewPool(registry, service string) *Pool {
-	return &Pool{book: b, Registry: registry, Service: service}
+	return &Pool{book: b, Registry: registry, Service: service, renamed: map[guard.Key]guard.Key{}}
 }
 
 // Instance is nil if the pool has none of that key.
@@ -128,9 +128,6 @@ func (p *Pool) Sync(view []guard.Instance, now time.Time) {
 func (p *Pool) noteRename(gone *Instance, before map[guard.Key]*Instance) {
 	if gone.URL == "" {
 		return
-	}
-	if p.renamed == nil {
-		p.renamed = map[guard.Key]guard.Key{}
 	}
 	found := false
 	for _, in := range p.Instances {

@@ -72,6 +72,7 @@ func claim(stored map[string]Count, counts []*Quota) map[*Quota]Count {
 				found[c] = found[c].plus(o.Count)
 			} else if o.Total() > found[c].Total() {
 				found[c] = o.Count
+				c.ledger.succeeds(ledger)
 			}
 		}
 	}
@@ -79,6 +80,15 @@ func claim(stored map[string]Count, counts []*Quota) map[*Quota]Count {
 		delete(stored, name)
 	}
 	return found
+}
+
+// succeeds notes that an endpoint has the count that was stored for another, so that it is charged for that one's open calls too.
+func (l *ledger) succeeds(stored string) {
+	id, err := strconv.Unquote(stored[strings.LastIndex(stored, ` "`)+1:])
+	heir, gone := l.accounts[0].Instances[0], guard.Key{ID: id}
+	if err == nil && id != "" && heir.Pool.Successor(gone) == nil {
+		heir.Pool.renamed[gone] = heir.Key
+	}
 }
 
 // match says whether a stored count may be that of a declared one.

@@ -94,6 +94,14 @@ func (in *Instance) Refusal(now time.Time) (*Refusal, time.Time) {
 // LastRefused reports whether no request has been served since one was refused.
 func (a *Account) LastRefused() bool { return !a.refusal.Since.IsZero() }
 
+// StatedUntil is when the wait that the last refusal stated ends, zero if it stated none.
+func (a *Account) StatedUntil() time.Time {
+	if !a.refusal.Stated {
+		return time.Time{}
+	}
+	return a.refusal.Until
+}
+
 // Unavailable reports whether the instance refuses for a reason of its own, and not that of a quota that it shares.
 func (in *Instance) Unavailable(now time.Time) bool {
 	f, _ := in.Refusal(now)

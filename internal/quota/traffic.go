@@ -170,7 +170,7 @@ func (q *Quota) BurnPerS(now time.Time) (perS float64, ok bool) {
 // measure learns from one step of the figures.
 func (q *Quota) measure(step limiter.Step, requestsPerS float64) {
 	elapsed, windowS := step.To.Sub(step.From), q.gauge.WindowS()
-	seconds, used, exact := max(elapsed, leastStep).Seconds(), max(0, q.Limit-q.Remaining), q.Remaining >= 1
+	seconds, used, exact := max(elapsed, leastStep).Seconds(), max(0, q.Limit-q.Remaining), q.Remaining >= min(1, q.PerRequest())
 	amount := step.Used
 	switch kind := q.gauge.Kind(); {
 	case kind == limiter.Level:

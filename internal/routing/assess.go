@@ -130,7 +130,7 @@ func (m *member) judge(now time.Time) assessment {
 		a.add(c, refusal, now)
 	}
 	if a.exhausted {
-		a.threshold = max(a.threshold, a.headroom+leastThreshold)
+		a.threshold = max(a.threshold, min(a.headroom+leastThreshold, 100))
 	}
 	if a.below() {
 		a.turnsAt = a.resetAt
@@ -172,7 +172,7 @@ func (m *member) check(q *quota.Quota, reserve, expected float64, now time.Time)
 	}
 	base := min(reserve+m.marginPct(c.heldAt, p), highestPct)
 	c.threshold, c.capped = max(base, min(base+c.estimate, ceiling)), c.estimate > 0 && base+c.estimate > ceiling
-	c.fleeting = fleeting(supply, p) || q.IsLevel()
+	c.fleeting = fleeting(supply, p) || q.IsLevel() && (m.phase != short || now.Sub(m.shortSince) < followTime(p))
 
 	switch low, drain := c.headroom < max(c.threshold, leastThreshold), supply.DrainPct(expected, time.Millisecond)*1000; {
 	case !low && q.Source == guard.EvidenceProbe && drain > 0 && m.getsTraffic():
@@ -205,7 +205,7 @@ func (a *assessment) add(c check, refusal *quota.Refusal, now time.Time) {
 	} else {
 		a.turnsAt = timetable.Earliest(a.turnsAt, c.turnsAt)
 	}
-	if left > 0 && (left >= 1 || c.Unit != guard.UnitRequests) {
+	if left > 0 && (left >= min(1, c.Limit) || c.Unit != guard.UnitRequests) {
 		return
 	}
 	a.exhausted = true

@@ -24,11 +24,6 @@ func (p *Pool) Decide(now time.Time) []Change {
 	primaries, least := p.primaries(), p.leastRooms()
 
 	var serving rotation
-	for _, m := range order {
-		if !m.deciding() && m.getsTraffic() {
-			serving.add(m)
-		}
-	}
 	var changes []Change
 	var better, counted headcount
 	for i, m := range order {
@@ -46,6 +41,8 @@ func (p *Pool) Decide(now time.Time) []Change {
 				serving.add(m)
 			}
 			p.wake = timetable.Earliest(p.wake, m.wake())
+		} else if m.getsTraffic() {
+			serving.add(m)
 		}
 		if m.dependable() && counted.add(m) && m.rank <= guard.RankStandby && len(p.backups) <= maxBackups {
 			p.backups = append(p.backups, m.Key)

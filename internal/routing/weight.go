@@ -40,7 +40,11 @@ func (m *member) weigh(now time.Time) {
 	for _, q := range rateQuotas(m.Quotas(buffer[:0], now)) {
 		supply := q.Supply(m.pool.windowS[q.Name], now)
 		full = min(full, supply.Rate())
-		if m.counts(q) && (q.Source != guard.EvidenceProbe || q.IsLevel() || !fleeting(supply, m.Policy)) {
+		switch {
+		case !m.counts(q), q.Source == guard.EvidenceProbe && fleeting(supply, m.Policy):
+		case q.IsLevel():
+			allowed = min(allowed, (supply.Left-reserve*supply.Limit)/(1-reserve))
+		default:
 			allowed = min(allowed, supply.Rate()-(m.stray*m.sharers()+catchUp(supply, reserve, followTime(m.Policy)))/(1-reserve))
 		}
 	}

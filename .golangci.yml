@@ -64,6 +64,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/pause$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         registries:
@@ -74,6 +75,7 @@ linters:
             - github.com/capsync/capsync/internal/cluster$
             - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/internal/setting$
+            - github.com/capsync/capsync/internal/pause$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         config:
@@ -96,10 +98,17 @@ linters:
             - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/probe$
             - github.com/capsync/capsync/internal/config$
-            - github.com/capsync/capsync/internal/queue$
             - github.com/capsync/capsync/internal/counts$
             - github.com/capsync/capsync/internal/endpoints$
             - github.com/capsync/capsync/internal/report$
+            - github.com/capsync/capsync/internal/core$
+            - github.com/capsync/capsync/internal/granting$
+            - github.com/capsync/capsync/internal/journal$
+            - github.com/capsync/capsync/internal/lanes$
+            - github.com/capsync/capsync/internal/pause$
+            - github.com/capsync/capsync/internal/quota$
+            - github.com/capsync/capsync/internal/schedule$
+            - github.com/capsync/capsync/internal/timetable$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         api:
@@ -125,6 +134,7 @@ linters:
             - github.com/capsync/capsync/internal/daemon$
             - github.com/capsync/capsync/internal/endpoints$
             - github.com/capsync/capsync/internal/report$
+            - github.com/capsync/capsync/internal/pause$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         report:
@@ -158,6 +168,7 @@ linters:
             - github.com/capsync/capsync/adapters$
             - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/internal/endpoints$
+            - github.com/capsync/capsync/internal/pause$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         supervise:
@@ -166,6 +177,7 @@ linters:
           allow:
             - github.com/capsync/capsync/adapters$
             - github.com/capsync/capsync/internal/config$
+            - github.com/capsync/capsync/internal/pause$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         endpoints:

@@ -5,11 +5,15 @@ package adapters
 
 import (
 	"context"
+	"errors"
 	"net"
 	"strconv"
 
 	"github.com/capsync/capsync/guard"
 )
+
+// ErrMembersRemain is why Cleanup left things as they are.
+var ErrMembersRemain = errors.New("another capsync daemon still guards this registry")
 
 // Registry is one service registry as capsync uses it. Its methods are safe
 // for concurrent use, and those without a context never block.

@@ -11,7 +11,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -116,7 +116,7 @@ func (r *Registry) reloadToken() error {
 // again when the token or its permissions have changed.
 func (r *Registry) followToken(ctx context.Context, v *view) {
 	epoch := r.client.currentEpoch()
-	for adapters.Sleep(ctx, tokenPoll) {
+	for pause.Sleep(ctx, tokenPoll) {
 		v.board.warn("token", r.reloadToken())
 		if epoch.Err() != nil {
 			epoch = r.client.currentEpoch()

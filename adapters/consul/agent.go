@@ -12,6 +12,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // serverID is the service that the leader registers for each server. The agent
@@ -29,11 +30,11 @@ type agent struct {
 	upkeepDue atomic.Bool
 	// guarding is true if some service of the node is to be guarded, and claimed says that it has been set.
 	guarding atomic.Bool
-	claimed  adapters.Signal
+	claimed  pause.Signal
 	// seatOn is the node whose lock the daemon holds, and seated says that there is one. refuse ends Run.
 	seatOn    identity
 	leaveSeat func()
-	seated    adapters.Signal
+	seated    pause.Signal
 	refuse    context.CancelCauseFunc
 }
 
@@ -47,7 +48,7 @@ type localNode struct {
 }
 
 func newAgent(cfg Config, c *client) *agent {
-	return &agent{cfg: cfg, client: c, claimed: adapters.NewSignal(), seated: adapters.NewSignal(), leaveSeat: func() {}}
+	return &agent{cfg: cfg, client: c, claimed: pause.NewSignal(), seated: pause.NewSignal(), leaveSeat: func() {}}
 }
 
 // guardable is false for the services that Consul and capsync register for themselves.

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/consul/api"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -43,7 +44,7 @@ func (a *agent) write(ctx context.Context, v *view) {
 	defer cancel()
 	a.seated.Wait(ctx)
 	var u upkeep
-	var backoff adapters.Backoff
+	var backoff pause.Backoff
 	for ctx.Err() == nil {
 		if a.upkeepDue.Swap(false) && time.Until(u.due) > upkeepDelay {
 			u.due = time.Now().Add(upkeepDelay)

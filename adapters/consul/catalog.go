@@ -16,6 +16,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/cluster"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -32,7 +33,7 @@ type catalog struct {
 	// services maps each name on an agentless node to the tags of all its instances. It is nil before the first answer.
 	services atomic.Pointer[map[string][]string]
 	// registered says that some registration has changed, but not in which service.
-	registered adapters.Signal
+	registered pause.Signal
 	// share keeps the locks, and shares is what it last said.
 	share  *cluster.Share
 	shares atomic.Pointer[cluster.Shares]
@@ -40,7 +41,7 @@ type catalog struct {
 
 func (r *Registry) newCatalog(v *view) *catalog {
 	v.role = func(s sighting) role { return role{owns: s.agentless(), tidies: !s.agentRun} }
-	c := &catalog{view: v, registered: adapters.NewSignal()}
+	c := &catalog{view: v, registered: pause.NewSignal()}
 	c.shares.Store(&cluster.Shares{})
 	c.share = cluster.NewShare(cluster.Sharing{Store: r.memberStore(), Escape: safeName, FoldsCase: true, Member: &r.member, Changed: func(s cluster.Shares) {
 		c.shares.Store(&s)
@@ -87,7 +88,7 @@ func (c *catalog) watchServices(ctx context.Context) {
 func (c *catalog) sweepRegistered(ctx context.Context) {
 	for c.registered.Wait(ctx) {
 		c.sweep(ctx, quickStep, func(p *pool) bool { return p.active && !p.watched })
-		adapters.Sleep(ctx, urgentRest)
+		pause.Sleep(ctx, urgentRest)
 	}
 }
 
@@ -145,7 +146,7 @@ func (c *catalog) claim(ctx context.Context) {
 }
 
 func (c *catalog) write(ctx context.Context) {
-	var backoff adapters.Backoff
+	var backoff pause.Backoff
 	for c.pending.Wait(ctx) {
 		var batch []change
 		for len(batch) < maxBatch {
@@ -162,7 +163,7 @@ func (c *catalog) write(ctx context.Context) {
 		if err := c.writeBatch(ctx, batch); isOutage(err) {
 			c.client.pause(ctx, backoff.Next())
 		} else if backoff.Reset(); len(batch) < maxBatch {
-			adapters.Sleep(ctx, linger)
+			pause.Sleep(ctx, linger)
 		}
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/consul/api"
 	"golang.org/x/time/rate"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -117,7 +117,7 @@ func (c *client) watch(ctx context.Context, ask query, done func(error) bool) {
 func (c *client) watchClosely(ctx context.Context, ask query, done func(error) bool, hurry func() bool) {
 	var index uint64
 	var failing, changed bool
-	var backoff adapters.Backoff
+	var backoff pause.Backoff
 	pace := rate.NewLimiter(rate.Every(watchPace), watchBurst)
 	epoch := c.currentEpoch()
 	for ctx.Err() == nil && (changed && hurry() || pace.Wait(ctx) == nil) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -86,7 +87,7 @@ func (m *member) observe(s sighting, r role, mode adapters.Mode, clock uint64) {
 }
 
 func (m *member) miss() {
-	m.notBefore = time.Now().Add(adapters.Delay(m.misses, time.Minute))
+	m.notBefore = time.Now().Add(pause.Delay(m.misses, time.Minute))
 	if m.misses++; m.misses >= maxMisses {
 		m.fault = fmt.Errorf("the catalog does not show the check of %q as it was written: "+
 			"look for sync errors in the agent's log, and leave discard_check_output off and check_output_max_size at %d or more", m.key.ID, maxOutput)
@@ -213,7 +214,7 @@ func (v *view) finish(c change, err error) {
 		// It may have landed in part, so it is made again unless a read shows that it need not be.
 		m.storedSum, m.unconfirmed = 0, false
 		m.failures++
-		m.notBefore = time.Now().Add(adapters.Delay(m.failures, 5*time.Second))
+		m.notBefore = time.Now().Add(pause.Delay(m.failures, 5*time.Second))
 		// A time-out has taken long enough already, and the read that would report it may take as long again.
 		if errors.Is(err, context.DeadlineExceeded) {
 			v.board.fail(sourceWrite+m.pool.name, err)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // gatePoll paces the wait for a cleanup that is under way.
@@ -29,7 +30,7 @@ func lockNode(ctx context.Context, node identity) (l nodeLock, err error) {
 	sum := sha256.Sum256([]byte(node.Datacenter + "\x00" + node.NodeName + "\x00" + node.NodeID))
 	name := fmt.Sprintf("capsync-%x", sum[:12])
 	l.leaveGate, err = tryLock(name + "-gate")
-	for errors.Is(err, errHeld) && adapters.Sleep(ctx, gatePoll) {
+	for errors.Is(err, errHeld) && pause.Sleep(ctx, gatePoll) {
 		l.leaveGate, err = tryLock(name + "-gate")
 	}
 	if err != nil {

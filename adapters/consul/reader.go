@@ -9,6 +9,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -22,7 +23,7 @@ const (
 
 // read is one reader: it refreshes stale pools until ctx ends.
 func (v *view) read(ctx context.Context) {
-	var backoff adapters.Backoff
+	var backoff pause.Backoff
 	for v.readable.Wait(ctx) {
 		v.mu.Lock()
 		p := v.stale.pop()

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // Sources of problems that must each be heard from before the registry is ready.
@@ -22,7 +23,7 @@ const maxProblems = 3
 
 // board gathers the problems of all loops into one status.
 type board struct {
-	changed adapters.Signal
+	changed pause.Signal
 
 	mu       sync.Mutex
 	awaited  map[string]bool
@@ -38,7 +39,7 @@ type problem struct {
 
 func newBoard() *board {
 	return &board{
-		changed:  adapters.NewSignal(),
+		changed:  pause.NewSignal(),
 		awaited:  map[string]bool{sourcePools: true, sourceOverrides: true, sourceACL: true},
 		problems: map[string]problem{},
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/cluster"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -129,8 +130,8 @@ func (s *session) ID() string   { return s.id }
 func (s *session) Host() string { return s.node }
 
 func (s *session) Keep(ctx context.Context, renewed func(time.Time, error)) {
-	var backoff adapters.Backoff
-	for wait := renewEvery; adapters.Sleep(ctx, wait); {
+	var backoff pause.Backoff
+	for wait := renewEvery; pause.Sleep(ctx, wait); {
 		bounded, cancel := context.WithTimeout(ctx, renewTimeout)
 		sent := time.Now()
 		// Session.Renew would leave the reason out of a refusal.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -32,10 +33,10 @@ type view struct {
 	role   func(sighting) role
 	dryRun bool
 	// reclaim asks the mode to work out its claims again.
-	reclaim                      adapters.Signal
-	readable, watchable, pending adapters.Signal
+	reclaim                      pause.Signal
+	readable, watchable, pending pause.Signal
 	// sawFleet says that a pool has a record of another daemon in catalog mode, and fleetGone that no such daemon is left.
-	sawFleet  adapters.Signal
+	sawFleet  pause.Signal
 	fleetGone atomic.Bool
 
 	mu       sync.Mutex
@@ -97,16 +98,16 @@ type pool struct {
 	unread, retract, dropped bool
 	// isStale asks for a read, and scheduled says that one is queued or under way.
 	isStale, scheduled bool
-	wasRead            adapters.Signal
+	wasRead            pause.Signal
 	pace               *rate.Limiter
-	backoff            adapters.Backoff
+	backoff            pause.Backoff
 	failingSince       time.Time
 }
 
 func newView(c *client, o adapters.Observer, selector adapters.Selector, dryRun bool) *view {
 	return &view{
 		client: c, observer: o, board: newBoard(), selector: selector, dryRun: dryRun, pools: map[string]*pool{},
-		reclaim: adapters.NewSignal(), readable: adapters.NewSignal(), watchable: adapters.NewSignal(), pending: adapters.NewSignal(), sawFleet: adapters.NewSignal(),
+		reclaim: pause.NewSignal(), readable: pause.NewSignal(), watchable: pause.NewSignal(), pending: pause.NewSignal(), sawFleet: pause.NewSignal(),
 	}
 }
 
@@ -134,7 +135,7 @@ func (v *view) track(claims []claim, complete bool) {
 		claimed[key] = true
 		p, known := v.pools[key]
 		if !known {
-			p = &pool{name: c.service, wasRead: adapters.NewSignal(), pace: rate.NewLimiter(rate.Every(readCost), readBurst)}
+			p = &pool{name: c.service, wasRead: pause.NewSignal(), pace: rate.NewLimiter(rate.Every(readCost), readBurst)}
 			v.pools[key] = p
 		}
 		switch {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // This file finds out which pools have changed. Up to maxWatches each have
@@ -115,7 +115,7 @@ func (v *view) sweep(ctx context.Context, step time.Duration, match func(*pool) 
 			_, err := v.checkIndex(p, q)
 			return err
 		})
-		if err != nil || !adapters.Sleep(ctx, step) {
+		if err != nil || !pause.Sleep(ctx, step) {
 			return
 		}
 	}
@@ -124,13 +124,13 @@ func (v *view) sweep(ctx context.Context, step time.Duration, match func(*pool) 
 // sweepSlowly covers watched pools too. A current agent answers a blocking query
 // from a streamed copy, which can go stale with no error. It passes other queries to a server.
 func (v *view) sweepSlowly(ctx context.Context) {
-	for adapters.Sleep(ctx, slowRest) {
+	for pause.Sleep(ctx, slowRest) {
 		v.sweep(ctx, slowStep, func(*pool) bool { return true })
 	}
 }
 
 func (v *view) sweepUrgent(ctx context.Context) {
-	for adapters.Sleep(ctx, urgentRest) {
+	for pause.Sleep(ctx, urgentRest) {
 		v.sweep(ctx, urgentStep, func(p *pool) bool { return p.urgent && !p.watched })
 	}
 }
@@ -178,7 +178,7 @@ func (v *view) watchChecks(ctx context.Context, path func() string, filter strin
 		v.markAll(services, nodes)
 		return meta, nil
 	}
-	for adapters.Sleep(ctx, urgentRest) {
+	for pause.Sleep(ctx, urgentRest) {
 		if v.crowded() {
 			v.client.watch(ctx, ask, func(error) bool { return !v.crowded() })
 		}

@@ -11,6 +11,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -140,7 +141,7 @@ func (r *Registry) awaitNoMembers(ctx context.Context) error {
 			}
 			remaining[m.Lease] = ttl
 		}
-		if !adapters.Sleep(ctx, pollEvery) {
+		if !pause.Sleep(ctx, pollEvery) {
 			return fmt.Errorf("%w: its lease has not lapsed yet", adapters.ErrMembersRemain)
 		}
 	}

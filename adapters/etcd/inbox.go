@@ -6,11 +6,12 @@ import (
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/cluster"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // inbox carries the daemon's wishes, and its shares, to the engine without ever blocking the sender.
 type inbox struct {
-	wake adapters.Signal
+	wake pause.Signal
 
 	mu         sync.Mutex
 	selector   adapters.Selector

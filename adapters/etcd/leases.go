@@ -10,8 +10,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/cluster"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -29,11 +29,11 @@ type leases struct {
 	held map[clientv3.LeaseID]bool
 	// ids is the held leases, oldest first. The renewer reads it, so it is replaced and never edited.
 	ids     atomic.Pointer[[]clientv3.LeaseID]
-	granted adapters.Signal
+	granted pause.Signal
 }
 
 func newLeases(c *conn) *leases {
-	l := &leases{conn: c, granted: adapters.NewSignal()}
+	l := &leases{conn: c, granted: pause.NewSignal()}
 	l.set(nil)
 	return l
 }
@@ -116,8 +116,8 @@ func (l *leases) dropLapsed(ctx context.Context) error {
 // keepAlive renews the leases until ctx ends, and tells of each round. It never gives one up, as the client's
 // own KeepAlive does by its clock: etcd extends every lease after an outage. A real loss shows in the watch.
 func (l *leases) keepAlive(ctx context.Context, renewed func(sent time.Time, err error)) {
-	var backoff adapters.Backoff
-	for adapters.Sleep(ctx, min(backoff.Next(), l.conn.config.leaseTTL()/3)) {
+	var backoff pause.Backoff
+	for pause.Sleep(ctx, min(backoff.Next(), l.conn.config.leaseTTL()/3)) {
 		if client := l.conn.client.Load(); client != nil && len(l.all()) > 0 && l.renew(ctx, client, renewed) {
 			backoff.Reset()
 		}

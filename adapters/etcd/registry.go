@@ -17,6 +17,7 @@ import (
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/cluster"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // overrideSlack is how long an override's key outlasts it, for clocks that differ.
@@ -54,7 +55,7 @@ func New(cfg Config, catalog Catalog, log hclog.Logger) (*Registry, error) {
 	return &Registry{
 		layout: l, log: log, conn: c,
 		members: &store{conn: c, prefix: l.own, action: ownAction("share out the services")},
-		inbox:   inbox{wake: adapters.NewSignal(), selector: ignoreAll},
+		inbox:   inbox{wake: pause.NewSignal(), selector: ignoreAll},
 	}, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -31,7 +32,7 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	if !e.dryRun {
 		helpers.Go(func() { e.share.Run(ctx) })
 	}
-	var backoff adapters.Backoff
+	var backoff pause.Backoff
 	for {
 		err := e.session(ctx)
 		switch {
@@ -48,7 +49,7 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 		e.writable = e.writable && errors.Is(err, errListAgain)
 		if e.steady {
 			backoff.Reset()
-		} else if !adapters.Sleep(ctx, backoff.Next()) {
+		} else if !pause.Sleep(ctx, backoff.Next()) {
 			return nil
 		}
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/cluster"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // maxState is well within the 1.5 MiB that etcd takes in a request by default.
@@ -51,8 +52,8 @@ func (s *store) List(ctx context.Context, prefix string) (entries []cluster.Entr
 
 // Watch leaves its faults to List, which meets them too.
 func (s *store) Watch(ctx context.Context, prefix string, changed func()) {
-	var backoff adapters.Backoff
-	for wait := time.Duration(0); adapters.Sleep(ctx, wait); wait = backoff.Next() {
+	var backoff pause.Backoff
+	for wait := time.Duration(0); pause.Sleep(ctx, wait); wait = backoff.Next() {
 		client, err := s.conn.get(ctx)
 		if err != nil {
 			continue

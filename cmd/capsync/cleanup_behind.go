@@ -11,6 +11,7 @@ import (
 	"github.com/capsync/capsync/adapters/consul"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/pause"
 	"github.com/capsync/capsync/internal/supervise"
 )
 
@@ -47,7 +48,7 @@ func (o cleanupOptions) runBehind(ctx context.Context, cfg *config.Config, log h
 	grace, cancel := context.WithTimeout(ctx, restartGrace)
 	defer cancel()
 	// One that has been seen answers for the checks from then on, even if it stops and keeps them.
-	for adapters.Sleep(grace, memberPoll) {
+	for pause.Sleep(grace, memberPoll) {
 		if r.Guarded(grace) {
 			return nil
 		}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/pause"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -34,7 +35,7 @@ func purgeOverrides(cmd *cobra.Command, r, dryRun adapters.Registry) {
 	for _, o := range overrides {
 		subject := strings.TrimSpace(o.Service + " " + o.Instance)
 		err := checkUnused(ctx, r, o)
-		for err != nil && time.Now().Before(settled) && adapters.Sleep(ctx, memberPoll) {
+		for err != nil && time.Now().Before(settled) && pause.Sleep(ctx, memberPoll) {
 			err = checkUnused(ctx, r, o)
 		}
 		if err == nil {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // rosterEvery bounds how long an outage, or a change that the watch lost, goes unnoticed.
@@ -79,7 +80,7 @@ type campaign struct {
 func (e *Election) Campaign(ctx context.Context, address string, changed func(adapters.Roster)) {
 	c := &campaign{Election: e, address: address, tell: changed}
 	// A fifth of the TTL is the margin for clocks that run apart, and for a grant under way.
-	c.presence = presence{store: e.Store, trustFor: e.Store.TTL() * 4 / 5, wake: adapters.NewSignal(), changed: func() {
+	c.presence = presence{store: e.Store, trustFor: e.Store.TTL() * 4 / 5, wake: pause.NewSignal(), changed: func() {
 		c.update(func() {})
 		c.wake.Raise()
 	}}

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const ttl = 10 * time.Second
@@ -89,7 +89,7 @@ func (l *link) setCut(cut bool) {
 
 // call takes a moment, so that other daemons get their turns between two calls.
 func (l *link) call(ctx context.Context, do func() error) error {
-	if !adapters.Sleep(ctx, time.Millisecond) {
+	if !pause.Sleep(ctx, time.Millisecond) {
 		return ctx.Err()
 	}
 	l.mu.Lock()
@@ -173,7 +173,7 @@ func (s *fakeSession) use(ctx context.Context, do func()) error {
 }
 
 func (s *fakeSession) Keep(ctx context.Context, renewed func(time.Time, error)) {
-	for adapters.Sleep(ctx, ttl/5) {
+	for pause.Sleep(ctx, ttl/5) {
 		sent := time.Now()
 		renewed(sent, s.use(ctx, func() { s.expiry.Reset(2 * ttl) }))
 	}

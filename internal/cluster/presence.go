@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // closeGrace is how long a daemon that leaves tries to end its session.
@@ -22,7 +22,7 @@ type presence struct {
 	// changed is called, by any goroutine, when a session's trust or the fault of its renewals has changed.
 	changed func()
 	// wake asks for another step.
-	wake adapters.Signal
+	wake pause.Signal
 
 	// life is nil while there is no session, and unended is one that was left but could not be ended.
 	life       *life
@@ -66,7 +66,7 @@ func (p *presence) follow(ctx context.Context, step func(context.Context) (rest 
 		watchers.Go(func() { p.store.Watch(ctx, prefix, p.wake.Raise) })
 	}
 	defer p.leave(ctx)
-	var backoff adapters.Backoff
+	var backoff pause.Backoff
 	for ctx.Err() == nil {
 		rest, err := step(ctx)
 		if err != nil {

@@ -12,7 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -71,7 +71,7 @@ func NewShare(s Sharing) *Share {
 	if s.Escape == nil {
 		s.Escape = func(name string) string { return name }
 	}
-	wake := adapters.NewSignal()
+	wake := pause.NewSignal()
 	// An owner's writes are fenced, so it goes on until its session has surely lapsed: in Consul, after twice the TTL.
 	return &Share{Sharing: s, presence: presence{store: s.Store, trustFor: 2 * s.Store.TTL(), wake: wake, changed: wake.Raise}}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/journal"
 	"github.com/capsync/capsync/internal/lanes"
+	"github.com/capsync/capsync/internal/pause"
 	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/report"
 	"github.com/capsync/capsync/internal/timetable"
@@ -58,7 +59,7 @@ type Daemon struct {
 	// borrow is nil without peers.
 	borrow Borrow
 
-	mail    chan struct{}
+	mail    pause.Signal
 	calls   chan call
 	results chan result
 	stopped chan struct{}
@@ -98,7 +99,7 @@ func New(o Options) (*Daemon, error) {
 	now := time.Now()
 	d := &Daemon{
 		log: o.Logger, meter: cmp.Or[Meter](o.Meter, noMeter{}), dryRun: o.DryRun, peered: o.Peered, core: core.New(now), journal: journal.New(now),
-		mail: make(chan struct{}, 1), calls: make(chan call), results: make(chan result, lanes.MaxRunning), stopped: make(chan struct{}),
+		mail: pause.NewSignal(), calls: make(chan call), results: make(chan result, lanes.MaxRunning), stopped: make(chan struct{}),
 		pools: map[*quota.Pool]*pool{}, jobs: map[*quota.Account]*job{}, waiters: map[*granting.Request]*waiter{},
 	}
 	var err error

@@ -12,6 +12,7 @@ import (
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/endpoints"
+	"github.com/capsync/capsync/internal/pause"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -66,7 +67,7 @@ type inbox struct {
 	name  string
 	log   hclog.Logger
 	meter Meter
-	mail  chan<- struct{}
+	mail  pause.Signal
 
 	mu sync.Mutex
 	news
@@ -107,14 +108,14 @@ func (b *inbox) Pool(p adapters.Pool) {
 		b.views = map[string]view{}
 	}
 	b.views[p.Service] = next
-	ring(b.mail)
+	b.mail.Raise()
 }
 
 func (b *inbox) Overrides(all []guard.Override) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.overrides = append([]guard.Override{}, all...)
-	ring(b.mail)
+	b.mail.Raise()
 }
 
 func (b *inbox) Status(s adapters.Status) {
@@ -127,18 +128,13 @@ func (b *inbox) Status(s adapters.Status) {
 		b.log.Info("registry ready")
 	}
 	b.status, b.newStatus = s, true
-	ring(b.mail)
+	b.mail.Raise()
 }
 
 func (b *inbox) Wrote(n int, err error) { b.meter.Wrote(b.name, n, err) }
 
 // ring wakes the loop, and never waits for it.
-func ring(mail chan<- struct{}) {
-	select {
-	case mail <- struct{}{}:
-	default:
-	}
-}
+func ring(mail pause.Signal) { mail.Raise() }
 
 func (b *inbox) take() news {
 	b.mu.Lock()

@@ -8,6 +8,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -34,7 +35,7 @@ func (c Change) awaitEffect(ctx context.Context, r adapters.Registry, before ada
 	targets, deadline := len(waiting), time.Now().Add(obeyWithin)
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	for len(waiting) > 0 && time.Now().Before(deadline) && adapters.Sleep(ctx, effectPoll) {
+	for len(waiting) > 0 && time.Now().Before(deadline) && pause.Sleep(ctx, effectPoll) {
 		pool, _ := r.Lookup(ctx, c.Service) // a read that fails shows no change
 		for _, in := range pool.Instances {
 			if was, ok := waiting[in.Key]; ok && c.shownBy(was, recordOf(in)) {

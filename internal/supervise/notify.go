@@ -8,7 +8,7 @@ import (
 
 	sd "github.com/coreos/go-systemd/v22/daemon"
 
-	"github.com/capsync/capsync/adapters"
+	"github.com/capsync/capsync/internal/pause"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -45,7 +45,7 @@ func (s *Supervisor) report(ctx context.Context) {
 	if watchdog > 0 {
 		period = min(period, watchdog/3)
 	}
-	for adapters.Sleep(ctx, period) {
+	for pause.Sleep(ctx, period) {
 		// Only a reconcile loop that turns feeds the watchdog. While it is stuck, so is this.
 		if watchdog > 0 && s.Daemon.Ping(ctx) == nil {
 			s.notify(sd.SdNotifyWatchdog)
@@ -61,7 +61,7 @@ func (s *Supervisor) report(ctx context.Context) {
 func (s *Supervisor) awaitStart(ctx context.Context) bool {
 	deadline := time.Now().Add(startGrace)
 	for s.Daemon.Ping(ctx) != nil || s.Daemon.Ready() != nil && time.Now().Before(deadline) {
-		if !adapters.Sleep(ctx, startPoll) {
+		if !pause.Sleep(ctx, startPoll) {
 			return false
 		}
 	}

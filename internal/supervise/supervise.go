@@ -18,6 +18,7 @@ import (
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 const (
@@ -146,7 +147,7 @@ func (s *Supervisor) keepReleasing(ctx context.Context, r adapters.Registry) err
 	if err != nil {
 		s.Log.Warn("could not hand back routing yet, so trying again", "registry", r.Name(), "error", err)
 	}
-	for err != nil && adapters.Sleep(ctx, releaseRetry) {
+	for err != nil && pause.Sleep(ctx, releaseRetry) {
 		// A try that was cut short says less about the cause than the one before it.
 		if next := r.Release(ctx); next == nil || ctx.Err() == nil {
 			err = next

@@ -1,4 +1,5 @@
-package adapters
+// Package pause has the ways in which a loop waits: for a time, before a retry, or until it is woken.
+package pause
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package adapters
+package pause
 
 import (
 	"context"

@@ -3,6 +3,9 @@ package peers
 import (
 	"context"
 	"time"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/report"
 )
 
 // rereadEvery is how often a daemon that doesn't grant reads a service that its callers ask for.
@@ -21,6 +24,21 @@ func (p *Daemon) setAlone(ctx context.Context, r *roster, cutOff bool) {
 		_ = p.EndAlone(ctx)
 		p.log.Info("this daemon no longer grants alone")
 	}
+}
+
+// takeAlone applies a report here, as a granter would, and passes it on to its owner.
+func (p *Daemon) takeAlone(c *parcel) {
+	outcome := p.ReportToGranter(context.Background(), c.read(c.arrival), c.arrival)
+	if outcome == report.Corrected {
+		c.done(report.Accepted)
+		return
+	}
+	if c.Reservation != "" {
+		// The owner, if it grants alone too, has already set this daemon's share aside.
+		c.Used = guard.Amounts{guard.UnitRequests: 0}
+	}
+	c.hear(outcome)
+	p.toOwner(c, p.self)
 }
 
 // readAsked keeps up with the instances of the services that callers ask for. In an outage it would be too late to read them.

@@ -129,14 +129,9 @@ func (p *Daemon) dispatch(c *parcel, at place) {
 	if c.owner = at.owner; c.Reservation == "" {
 		c.name = c.instance
 	}
-	// What a budget has lost waits for the next granter.
+	// What was spent of a budget waits for the next granter.
 	if p.Alone() && !p.HasBudget(c.instance.Service) {
-		if outcome := p.ReportToGranter(context.Background(), c.read(c.arrival), c.arrival); outcome == report.Corrected {
-			c.done(report.Accepted)
-		} else {
-			c.hear(outcome)
-			p.toOwner(c, p.self)
-		}
+		p.takeAlone(c)
 	} else if !p.outbox.granter.add(c, maxQueuedBytes/2) {
 		c.hear(report.RateLimited)
 		p.toOwner(c, "")

@@ -222,7 +222,7 @@ components:
         url: {type: string, description: Where the instance has one.}
         endpoint_capacity_tier: {type: string}
         amount: {$ref: "#/components/schemas/Amounts"}
-        unverified: {type: boolean, description: Nothing is known of the room in some unit of the amount.}
+        unverified: {type: boolean, description: "No fresh figure backs some unit of the amount, or the daemon grants alone while its peers can't elect a granter."}
 
     Unreported:
       type: object
@@ -356,7 +356,7 @@ components:
       required: [self, members]
       properties:
         self: {type: string}
-        granter: {type: string, description: The one that grants. Absent during a takeover.}
+        granter: {type: string, description: The one that grants. Absent during a takeover or an outage of the registry.}
         members: {type: array, items: {type: string}}
         problem: {type: string}
 

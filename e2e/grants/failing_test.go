@@ -90,6 +90,7 @@ func TestABrokenEndpointGetsOnlyTrialsUntilItIsMended(t *testing.T) {
 			if first, second := c.call(roomy), c.call(roomy); !first || !second || c.reason("a") == "failing" {
 				t.Errorf("one success did not bring it back: it is %s", c.reason("a"))
 			}
+			c.awaitLog("INFO", "calls to it succeed again", "service=llm", "instance=a")
 		})
 	}
 }
@@ -101,7 +102,7 @@ func TestAFailingEndpointIsShown(t *testing.T) {
 	if a, b := c.reason("a"), c.reason("b"); a != "failing" || b == "failing" {
 		t.Errorf("the reasons are %s and %s", a, b)
 	}
-	c.awaitLog("WARN", "failing", "service=llm", "instance=a")
+	c.awaitLog("WARN", "calls to it keep failing", "service=llm", "instance=a")
 	if out := capsyncbed.Run(t, "status", "--config", c.Daemon.Config); !strings.Contains(out.Stdout, "failing") {
 		t.Errorf("capsync status says %+v", out)
 	}

@@ -224,6 +224,8 @@ func (p *Daemon) Status(ctx context.Context, q client.Query) (client.Status, err
 	status.Peers = &client.Peers{Self: p.self, Members: p.roster.Load().addresses(), Problem: p.problem()}
 	if g := p.granter.now(); g.reached {
 		status.Peers.Granter = g.address
+	} else if p.Alone() {
+		status.Peers.Problem = "this daemon grants alone, and from no budget: " + status.Peers.Problem
 	}
 	return status, err
 }

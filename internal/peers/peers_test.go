@@ -110,6 +110,7 @@ func TestNoBudgetIsGrantedAlone(t *testing.T) {
 				if _, unverified := p.spend("listed", 1); unverified != 1 {
 					f.t.Error("it gives no unverified grant of a rate")
 				}
+				testbed.WantText(f.t, testbed.Must(p.Status(f.t.Context(), client.Query{})).Peers.Problem, "grants alone", "the registry is down")
 				if answer := p.request("paid", ""); answer.Directive.Action != guard.ActionDefer || !*answer.Budget {
 					f.t.Errorf("a caller that can't wait got %+v", answer)
 				}

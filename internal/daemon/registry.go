@@ -133,9 +133,6 @@ func (b *inbox) Status(s adapters.Status) {
 
 func (b *inbox) Wrote(n int, err error) { b.meter.Wrote(b.name, n, err) }
 
-// ring wakes the loop, and never waits for it.
-func ring(mail pause.Signal) { mail.Raise() }
-
 func (b *inbox) take() news {
 	b.mu.Lock()
 	defer b.mu.Unlock()

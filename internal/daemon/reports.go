@@ -68,7 +68,7 @@ func (d *Daemon) report(r report.Report, takes func(*addressee) bool, now time.T
 	defer box.mu.Unlock()
 	if box.open == nil {
 		box.open = map[*addressee]*mail{}
-		ring(d.mail)
+		d.mail.Raise()
 	}
 	if box.open[to] == nil {
 		box.open[to] = &mail{Calls: &core.Calls{}}

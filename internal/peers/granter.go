@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/pause"
 )
 
 // followEvery is how often a daemon that counts quotas takes the granter's counts.
@@ -37,7 +37,7 @@ type standing struct {
 
 // granterState lets one goroutine look for the granter, while any number wait for it.
 type granterState struct {
-	look chan struct{}
+	look pause.Signal
 
 	mu sync.Mutex
 	standing
@@ -76,7 +76,7 @@ func (s *granterState) lose(g *granter) {
 	defer s.mu.Unlock()
 	if s.granter == g && s.reached {
 		s.reached = false
-		ring(s.look)
+		s.look.Raise()
 	}
 }
 
@@ -118,16 +118,16 @@ func (p *Daemon) followGranter(ctx context.Context) {
 		}
 		// A granter that is still there has had its chance to answer: each peer has been asked.
 		p.setAlone(ctx, r, r.Problem != "" && r.Term == nil && tries-found > len(r.Peers))
-		pause := followEvery
+		next := followEvery
 		if now := p.granter.now(); !now.reached && now.fault == nil {
-			pause = retryEvery
+			next = retryEvery
 		}
 		select {
 		case <-ctx.Done():
 		case <-r.ctx.Done():
-		case <-time.After(pause):
+		case <-time.After(next):
 		case <-p.granter.look:
-			adapters.Sleep(ctx, retryEvery/4) // a granter that fails each call must not be called in a loop
+			pause.Sleep(ctx, retryEvery/4) // a granter that fails each call must not be called in a loop
 		}
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/pause"
 	"github.com/capsync/capsync/internal/report"
 )
 
@@ -23,7 +23,7 @@ const (
 
 // queue is the parcels that wait for one goroutine.
 type queue struct {
-	wake chan struct{}
+	wake pause.Signal
 
 	mu      sync.Mutex
 	parcels []*parcel
@@ -38,7 +38,7 @@ func (q *queue) add(c *parcel, most int) bool {
 		return false
 	}
 	q.parcels, q.bytes = append(q.parcels, c), q.bytes+c.size
-	ring(q.wake)
+	q.wake.Raise()
 	return true
 }
 
@@ -51,10 +51,7 @@ func (q *queue) empty() bool {
 // await is true once there is a parcel.
 func (q *queue) await(ctx context.Context) bool {
 	for q.empty() && ctx.Err() == nil {
-		select {
-		case <-q.wake:
-		case <-ctx.Done():
-		}
+		q.wake.Wait(ctx)
 	}
 	return ctx.Err() == nil
 }
@@ -166,7 +163,7 @@ func (p *Daemon) sendToGranter(ctx context.Context) {
 				}
 			}
 		}
-		if ctx.Err() != nil || fault != nil && !adapters.Sleep(ctx, retryEvery) {
+		if ctx.Err() != nil || fault != nil && !pause.Sleep(ctx, retryEvery) {
 			return
 		}
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/endpoints"
+	"github.com/capsync/capsync/internal/pause"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -98,8 +99,8 @@ func New(o Options) (*Daemon, error) {
 		return nil, err
 	}
 	p.http = &http.Client{Transport: p.transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	p.granter.changed, p.granter.look = make(chan struct{}), make(chan struct{}, 1)
-	p.outbox.granter.wake, p.locator.wake = make(chan struct{}, 1), make(chan struct{}, 1)
+	p.granter.changed, p.granter.look = make(chan struct{}), pause.NewSignal()
+	p.outbox.granter.wake, p.locator.wake = pause.NewSignal(), pause.NewSignal()
 	p.setRoster(adapters.Roster{})
 	p.endpoints.Share(p.self, "", nil, false)
 	p.SetBorrow(p.borrow)
@@ -187,7 +188,7 @@ func (p *Daemon) serveTerms(ctx context.Context) {
 func (p *Daemon) lead(ctx context.Context, term adapters.Term) bool {
 	bounded, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	defer ring(p.granter.look)
+	defer p.granter.look.Raise()
 	p.seen.forget() // the counts that those reports went into are about to be replaced
 	err := p.Lead(bounded, mirroredTerm{term, &p.mirror}, p.earlier)
 	if err == nil {
@@ -228,14 +229,6 @@ func (p *Daemon) Status(ctx context.Context, q client.Query) (client.Status, err
 		status.Peers.Problem = "this daemon grants alone, and from no budget: " + status.Peers.Problem
 	}
 	return status, err
-}
-
-// ring wakes a goroutine, and never waits for it.
-func ring(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
 }
 
 // both gives a context that ends with either.

@@ -15,7 +15,6 @@ import (
 	"github.com/capsync/capsync/internal/api"
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/granting"
-	"github.com/capsync/capsync/internal/timetable"
 )
 
 const (
@@ -84,7 +83,7 @@ func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client
 		}
 		// What it can't grant alone, such as a budget, waits for a granter.
 		if p.Alone() {
-			_, _ = p.await(ctx, timetable.Earliest(until, time.Now().Add(askAgainAfter)), false)
+			_, _ = p.await(ctx, time.Now().Add(min(time.Until(until), askAgainAfter)), false)
 		}
 	}
 }

@@ -21,8 +21,7 @@ const (
 	forgetAfter = 2 * memory
 )
 
-// ErrTooManyCallers is why Add refused a request.
-var ErrTooManyCallers = errors.New("too many callers")
+var errTooManyCallers = errors.New("too many callers")
 
 // Ticket is who asks, and how urgently. Lane is the same for requests that compete for the same instances.
 type Ticket struct {
@@ -65,7 +64,7 @@ type Queue[T any] struct {
 // Len is how many requests wait.
 func (q *Queue[T]) Len() int { return q.waiting }
 
-// Add puts a request at the end of its line.
+// Add puts a request at the end of its line, unless too many callers wait.
 func (q *Queue[T]) Add(t Ticket, value T, now time.Time) (*Entry[T], error) {
 	if q.callers == nil {
 		q.callers, q.lines = map[string]*caller{}, map[Ticket]*line{}
@@ -74,7 +73,7 @@ func (q *Queue[T]) Add(t Ticket, value T, now time.Time) (*Entry[T], error) {
 	c := q.callers[t.Caller]
 	if c == nil {
 		if len(q.callers) == client.MaxCallers && !q.forgetOne() {
-			return nil, ErrTooManyCallers
+			return nil, errTooManyCallers
 		}
 		// A newcomer starts level with those that wait. From nothing, it would take all until it had caught up.
 		c = &caller{}

@@ -61,7 +61,7 @@ func TestOnlyCallersThatWaitCountTowardTheLimit(t *testing.T) {
 	for i := range client.MaxCallers {
 		_, _ = q.Add(Ticket{Caller: fmt.Sprint(i)}, i, epoch)
 	}
-	if _, err := q.Add(Ticket{Caller: "late"}, 0, epoch); !errors.Is(err, ErrTooManyCallers) {
+	if _, err := q.Add(Ticket{Caller: "late"}, 0, epoch); !errors.Is(err, errTooManyCallers) {
 		t.Errorf("one more gives %v", err)
 	}
 	q.Remove(q.First(nil), 1, epoch)

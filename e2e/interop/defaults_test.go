@@ -13,32 +13,33 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
+	"github.com/capsync/capsync/internal/testbed/load"
 	"github.com/capsync/capsync/internal/testbed/proxybed"
 	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
-// nginxPool is instances behind nginx's limit_req, which are registered with their rates as weights, and HAProxy in front.
-func nginxPool(t testing.TB, rates ...int) (r *rig.Rig, proxy string) {
-	r = rig.New(t, rig.Agent)
-	for _, rate := range rates {
-		addr := testbed.FreeAddr()
-		proxybed.RunNginx(t, addr, fmt.Sprintf(`
+// limitReq starts an instance behind nginx's limit_req, and gives its address.
+func limitReq(t testing.TB, rate int) string {
+	addr := testbed.FreeAddr()
+	proxybed.RunNginx(t, addr, fmt.Sprintf(`
   access_log off;
   limit_req_zone $server_port zone=all:1m rate=%[2]dr/s;
   server {
     listen %[1]s;
     location / { limit_req zone=all burst=%[2]d nodelay; add_header Rate %[2]d always; empty_gif; }
   }`, addr, rate))
-		// HAProxy divides SRV weights by 256.
-		r.Register(consulbed.Service{Name: "api", ID: strconv.Itoa(rate), Addr: addr, Weight: 256 * rate})
-	}
-	return r, proxybed.HAProxy(t, proxybed.Config{Resolver: r.Consul.DNSAddr})
+	return addr
 }
 
 func TestTheREADMEsConfigKeepsTheRegisteredWeightsBehindHAProxy(t *testing.T) {
 	t.Parallel()
 	rates := []int{20, 8, 4}
-	r, proxy := nginxPool(t, rates...)
+	r := rig.New(t, rig.Agent)
+	for _, rate := range rates {
+		// HAProxy divides SRV weights by 256.
+		r.Register(consulbed.Service{Name: "api", ID: strconv.Itoa(rate), Addr: limitReq(t, rate), Weight: 256 * rate})
+	}
+	proxy := proxybed.HAProxy(t, proxybed.Config{Resolver: r.Consul.DNSAddr})
 	// Refusals count too, so how fast the requests go makes no difference.
 	inProportion := func() error {
 		got := map[string]int{}
@@ -66,6 +67,28 @@ func TestTheREADMEsConfigKeepsTheRegisteredWeightsBehindHAProxy(t *testing.T) {
 		return err
 	})
 	testbed.Throughout(t, 3*time.Second, "HAProxy still does", inProportion)
+}
+
+// The pool runs at three quarters of its limits, where round robin fails one request in six.
+func TestTheRecipeForLimitReqSharesTrafficByRateAndHoldsStill(t *testing.T) {
+	t.Parallel()
+	r := rig.OnConsul(t, rig.Agent, consulbed.Start(t, consulbed.Options{Config: truncating}))
+	for id, rate := range map[string]int{"large-1": 20, "medium-1": 8, "small-1": 4} {
+		r.Register(consulbed.Service{Name: "api", ID: id, Addr: limitReq(t, rate)})
+	}
+	front, syslog := testbed.FreeAddr(), testbed.FreeAddr()
+	r.Guard(fmt.Sprintf("data_dir = %q\nsyslog { listen = %q }\n", t.TempDir(), syslog) + rig.DNSBlock(front, r.Consul.DNSAddr) +
+		testbed.Block(t, "docs/probes.md", "hcl", "throttled_status = [503]"))
+	proxy := proxybed.Nginx(t, proxybed.Config{Resolver: front, Syslog: syslog, NoRetry: true})
+	changes := func() int { return len(testbed.Must(r.Daemon.Status()).Changes) }
+	// A machine that stalls sends its requests in a bunch, which is rightly refused. One clean stretch is the proof.
+	testbed.Eventually(t, "ten seconds pass with under 1% failed, and no change", func() error {
+		before, clients := changes(), load.Client{Shape: load.Steady(24), Duration: 10 * time.Second, Resolve: load.Fixed(proxy)}
+		if counts := clients.Run(t.Context(), time.Now()); counts.FailedPct() >= 1 || changes() > before {
+			return fmt.Errorf("after %d changes, the requests ended as %+v", changes()-before, counts)
+		}
+		return nil
+	})
 }
 
 func TestHAProxyLeavesAServiceThatConsulNoLongerHas(t *testing.T) {

@@ -118,6 +118,7 @@ linters:
             - github.com/capsync/capsync/client$
             - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/internal/daemon$
+            - github.com/capsync/capsync/internal/granting$
             - github.com/capsync/capsync/internal/report$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
@@ -133,6 +134,8 @@ linters:
             - github.com/capsync/capsync/internal/counts$
             - github.com/capsync/capsync/internal/daemon$
             - github.com/capsync/capsync/internal/endpoints$
+            - github.com/capsync/capsync/internal/granting$
+            - github.com/capsync/capsync/internal/quota$
             - github.com/capsync/capsync/internal/report$
             - github.com/capsync/capsync/internal/pause$
             - github.com/capsync/capsync/internal/text$

@@ -1,9 +1,10 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo demo-agents test test-clients test-interop test-package test-systemd test-upgrade portable lint fuzz bench bench-scale package race-build servers clean
+.PHONY: help build demo demo-agents test worlds test-clients test-interop test-package test-systemd test-upgrade portable lint fuzz bench bench-scale package race-build servers clean
 
 REGISTRY ?= etcd
 FUZZTIME ?= 10s
 PACKAGES ?= ./...
+WORLDS ?= 1-2000
 RELEASE ?= afd00d3
 
 export PATH := $(PATH):$(CURDIR)/.tools/bin
@@ -32,7 +33,11 @@ demo-agents: build ## Run a fleet of agents on mock OpenAI deployments, with and
 test: servers race-build ## Run the tests with the race detector, installing what they need (PACKAGES=./...)
 	@scripts/apt.sh chromium curl dig node python3 systemd-analyze
 	@scripts/tools.sh promtool tinyproxy
-	$(RACE) $(TEST) -race $(PACKAGES)
+	$(RACE) $(TEST) -race -parallel 8 $(PACKAGES)
+	$(TEST) -run 'TestWorlds|TestNoOrder' ./internal/core # one goroutine each, and too slow with -race
+
+worlds: ## Judge the core on seeded worlds, and print the worst (WORLDS=1-2000, or WORLD=SEED for one's course)
+	@go test ./internal/core -v -timeout 60m -run TestWorlds $(if $(WORLD),-world $(WORLD),-worlds $(WORLDS))
 
 test-clients: race-build ## Test the clients with real SDKs, and lint those for Python and JavaScript
 	e2e/agents/install.sh
@@ -76,10 +81,10 @@ fuzz: ## Run each fuzz target for FUZZTIME (10s)
 		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}"; \
 	done
 
-bench: servers build ## Measure routing and overrides on real Consul, the parsers and the guard
+bench: servers build ## Measure routing and overrides on real Consul, the parsers and the core
 	@PATH="$$PATH:/usr/sbin" scripts/apt.sh haproxy
 	@scripts/tools.sh traefik
-	$(BENCH) -benchmem ./probe ./guard
+	$(BENCH) -benchmem ./probe ./guard ./internal/core
 	$(PLAIN) $(BENCH) -benchtime 20x ./e2e/ops/
 	$(PLAIN) $(BENCH) -benchtime 25x ./e2e/consul/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/reports/

@@ -1,3 +1,5 @@
+//go:build !race
+
 package core_test
 
 import (

@@ -99,7 +99,7 @@ func TestVerifiedMeansVerified(t *testing.T) {
 			}
 			for _, in := range s.view {
 				r := s.record(in.ID)
-				if in.Record != nil && in.Record.Verdict != r.Verdict && r.Reason != guard.ReasonNotProbed {
+				if in.Record != nil && in.Record.Verdict == guard.CapacityVerified && r.Verdict != guard.CapacityVerified && r.Reason != guard.ReasonNotProbed {
 					t.Fatalf("the registry says %s of %s, and the evidence %s", in.Record.Verdict, in.ID, r.Verdict)
 				}
 				if r.Verdict != guard.CapacityVerified {

@@ -1,3 +1,5 @@
+//go:build !race
+
 package core_test
 
 import (
@@ -5,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -21,21 +24,37 @@ var (
 	trace = flag.Uint64("world", 0, "print the course of this seed's world")
 )
 
-// TestJudge is `make worlds`. With no flag it judges a few hundred.
+// TestWorlds holds the core to its score on a few hundred worlds. With a flag it only reports, for `make worlds`.
 func TestWorlds(t *testing.T) {
 	if *trace > 0 {
 		worlds.Trace(os.Stdout, *trace, newSubject)
 		return
 	}
-	from, to := uint64(1), uint64(300)
 	if *seeds != "" {
+		var from, to uint64
 		if _, err := fmt.Sscanf(*seeds, "%d-%d", &from, &to); err != nil {
 			t.Fatalf("-worlds %q: %v", *seeds, err)
 		}
+		fmt.Println(worlds.Run(worlds.Seeds(from, to), newSubject))
+		return
 	}
-	report := worlds.Run(worlds.Seeds(from, to), newSubject)
-	fmt.Println(report)
+	report := worlds.Run(worlds.Seeds(1, 300), newSubject)
+	var worse, broken []uint64
+	for _, r := range report {
+		if r.Scored() && r.Unasked() > 0 {
+			worse = append(worse, r.World.Seed)
+		}
+		if len(r.Violations) > 0 {
+			broken = append(broken, r.World.Seed)
+		}
+	}
+	if s := report.Score(); !slices.Equal(worse, knownWorse) || !slices.Equal(broken, knownBroken) || s.MeanGain <= 0 || s.MeanShare < 0.95 {
+		t.Errorf("worlds %v are worse than their twins, and %v break a promise; known are %v and %v\n%v", worse, broken, knownWorse, knownBroken, report)
+	}
 }
+
+// The seeds on which the core is known to fall short, as docs/benchmarks.md explains. The lists may only get shorter.
+var knownWorse, knownBroken = []uint64{}, []uint64{}
 
 // subject is a core with the little that the daemon adds to it: a store for the counts, and probes for callers.
 type subject struct {

@@ -18,6 +18,8 @@ type Quota struct {
 	guard.Quota
 	Source         guard.Evidence
 	HeldAt, sentAt time.Time
+	// Still is true if nothing but a probe has moved it since the figure before.
+	Still bool
 	// alias is its name as a unit.
 	alias  string
 	ledger *ledger
@@ -151,6 +153,7 @@ func (q *Quota) take(figure guard.Quota, r guard.Reading, p *guard.Policy, reque
 	if isLevel(figure.Unit) {
 		q.gauge.Declared, q.ownLevel = limiter.Level, q.ledger.held[figure.Unit]
 	}
+	q.Still = figure.Limit == q.Limit && figure.Remaining <= q.Remaining && figure.Remaining >= q.Remaining-1
 	q.Quota, q.sentAt, q.HeldAt, q.Source, q.missed = figure, r.Sent(), r.Held(), r.Source(), 0
 	// A probe that came early, as for a caller, must not make a burst look like the traffic.
 	span := leastStep

@@ -178,13 +178,18 @@ func (m *member) check(q *quota.Quota, reserve, expected float64, now time.Time)
 	case !low && q.Source == guard.EvidenceProbe && drain > 0 && m.getsTraffic():
 		c.turnsAt = q.HeldAt.Add(limiter.Seconds((c.headroom - c.threshold) / drain))
 	case low:
-		// An instance that is withheld gets no reports, and its probes may be rare. So a low figure holds until the quota should have room again.
+		// An instance that is withheld gets no reports, and its probes may be rare. So a low figure holds
+		// until the quota should have room again, unless it has been seen not to refill.
 		wanted := min(max(c.threshold, reserve+p.RecoverMarginPct, leastThreshold), highestPct) / 100 * q.Limit
 		switch back := q.Limiter().Fits(wanted, c.heldAt); {
 		case q.Source == guard.EvidenceCount:
 			c.turnsAt = back
-		case back.IsZero() || !c.expires.After(q.HeldAt):
+		case !c.expires.After(q.HeldAt), back.IsZero() && q.Source != guard.EvidenceProbe:
+		case q.Source == guard.EvidenceProbe && q.Still:
 		case q.Source == guard.EvidenceProbe:
+			if !q.WindowShown() && q.Reset().IsZero() {
+				back = timetable.Earliest(back, q.HeldAt.Add(limiter.AssumedWindow/2))
+			}
 			c.expires = timetable.Earliest(c.expires, timetable.Latest(back.Add(p.Interval), q.HeldAt.Add(quota.FreshFor*p.Interval)))
 		default:
 			// A reset that was rounded down must not bring it back again and again.

@@ -47,6 +47,9 @@ type member struct {
 	// published is the last record decided or adopted. announced is false until Decide has returned one.
 	published publishedState
 	announced bool
+	// decided differs from it while a change of labels is put off, for which relabelAt keeps the pace.
+	decided   publishedState
+	relabelAt time.Time
 	// outSeq is the last record that withheld it. A view from before that proves nothing.
 	outSeq uint64
 	// It was last called back with some rank, and with that it stays until neededUntil.

@@ -45,12 +45,28 @@ func publishedStateOf(r *guard.Record) publishedState {
 	return s
 }
 
+// Changes that move no traffic are written relabelBurst at once, and then one in each relabelEvery.
+const relabelBurst, relabelEvery = 5, 5 * time.Second
+
+// putsOff reports whether a state differs only in its labels, and those have changed too often of late. CAPACITY_VERIFIED is taken back at once.
+func (m *member) putsOff(s publishedState, now time.Time) bool {
+	was, at := m.published, m.relabelAt.Add(-relabelBurst*relabelEvery)
+	relabelled := was
+	relabelled.verdict, relabelled.rank, relabelled.reason = s.verdict, s.rank, s.reason
+	if s != relabelled || !now.Before(at) || was.verdict == guard.CapacityVerified && s.verdict != was.verdict {
+		return false
+	}
+	m.pool.wake = timetable.Earliest(m.pool.wake, at)
+	return true
+}
+
 // publish makes s the member's publishedState, and gives the record to publish if there is one.
 func (m *member) publish(s publishedState, now time.Time) (Change, bool) {
 	s.weight = m.nextWeight(s, now)
-	if s == m.published && m.announced {
+	if m.decided = s; m.announced && (s == m.published || m.putsOff(s, now)) {
 		return Change{}, false
 	}
+	m.relabelAt = timetable.Earliest(timetable.Latest(m.relabelAt, now), now.Add(relabelBurst*relabelEvery)).Add(relabelEvery)
 	change := Change{From: m.published.routing, Observe: m.Observe}
 	m.announced = true
 	// What was adopted still holds. It is handed on as it is, so that nothing is written.
@@ -86,7 +102,7 @@ func (p *Pool) Record(k guard.Key, now time.Time) (guard.Record, bool) {
 
 func (m *member) record(now time.Time) guard.Record {
 	s, a, last := m.published, &m.assessment, m.Account.Last
-	if !m.announced || !m.deciding() {
+	if s.rank, s.reason = m.decided.rank, m.decided.reason; !m.announced || !m.deciding() {
 		// It awaits its first reading, routed as the registry had it.
 		a = &assessment{threshold: m.ReservePct()}
 		s.routing, s.reason, s.rank = cmp.Or(s.routing, guard.Advertise), guard.ReasonNotProbed, m.rank

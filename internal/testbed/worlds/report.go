@@ -116,7 +116,7 @@ func (rs Report) printWorst(b *strings.Builder) {
 	worst := rs.where(Result.Scored)
 	slices.SortStableFunc(worst, func(x, y Result) int { return cmp.Compare(y.Unasked(), x.Unasked()) })
 	fmt.Fprintln(b, "\nThe worst, by points beyond every allowance:")
-	for _, r := range worst[:min(40, len(worst))] {
+	for _, r := range worst[:min(10, len(worst))] {
 		fmt.Fprintln(b, r)
 	}
 	starved := rs.where(func(r Result) bool { return r.Saturation != nil && r.Saturation.Share() < targetShare })
@@ -136,7 +136,7 @@ func (rs Report) printViolations(b *strings.Builder) {
 	for _, check := range slices.Sorted(maps.Keys(byCheck)) {
 		found := byCheck[check]
 		fmt.Fprintf(b, "Promise %s, in %d worlds:\n", check, len(found))
-		for _, v := range found[:min(13, len(found))] {
+		for _, v := range found[:min(3, len(found))] {
 			fmt.Fprintf(b, "  seed %d at %.1fs: %s\n", v.Seed, v.At.Seconds(), v.Detail)
 		}
 	}

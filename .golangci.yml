@@ -30,7 +30,45 @@ linters:
           list-mode: strict
           allow:
             - $gostd
+        quota:
+          files: ["${base-path}/internal/quota/*.go", "${base-path}/internal/limiter/*.go", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/internal/limiter$
+            - github.com/capsync/capsync/internal/timetable$
+        routing:
+          files: ["${base-path}/internal/routing/*.go", "${base-path}/internal/schedule/*.go", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/limiter$
+            - github.com/capsync/capsync/internal/quota$
+            - github.com/capsync/capsync/internal/timetable$
+        granting:
+          files: ["${base-path}/internal/granting/*.go", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/capsync/capsync/client$
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/limiter$
+            - github.com/capsync/capsync/internal/queue$
+            - github.com/capsync/capsync/internal/quota$
+            - github.com/capsync/capsync/internal/timetable$
+        core:
+          files: ["${base-path}/internal/core/*.go", "!$test"]
+          list-mode: strict
+          allow:
+            - $gostd
+            - github.com/capsync/capsync/guard$
+            - github.com/capsync/capsync/internal/granting$
+            - github.com/capsync/capsync/internal/quota$
+            - github.com/capsync/capsync/internal/routing$
+            - github.com/capsync/capsync/internal/schedule$
+            - github.com/capsync/capsync/internal/timetable$
         receipt:
           files: ["${base-path}/receipt/*.go", "!$test"]
           list-mode: strict

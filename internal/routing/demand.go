@@ -130,8 +130,9 @@ func (m *member) sharers() float64 { return float64(len(m.Account.Instances)) }
 // spread is the routed traffic of some members that serve, with the sums of their weights as the clients may have them.
 type spread struct{ traffic, quickest, slowest float64 }
 
+// add leaves out a member that has just returned, and has yet to show any traffic.
 func (s *spread) add(m *member, sign float64) {
-	if m.traffic.Exact && m.quick > 0 {
+	if m.traffic.Exact && m.quick > 0 && (m.traffic.PerS > idle || m.slow > m.quick/2) {
 		s.traffic += sign * max(0, m.traffic.PerS-m.stray)
 		s.quickest += sign * min(m.quick, m.slow)
 		s.slowest += sign * max(m.quick, m.slow)

@@ -174,12 +174,12 @@ func (g *Gauge) judgeUse(f Figure, restored bool) {
 	used := g.from.Remaining - f.Remaining
 	rose := used < -1 && !restored
 	if f.ResetS == nil || g.from.ResetS == nil {
-		if restored && f.ResetS == nil && g.from.used() > tellingUse*f.Limit {
+		if restored && f.ResetS == nil && g.seen != Bucket && g.from.used() > tellingUse*f.Limit {
 			if !g.restoredAt.IsZero() {
 				g.fastestRise = max(g.fastestRise, f.Limit/f.At.Sub(g.restoredAt).Seconds())
 			}
 			g.restoredAt = f.At
-		} else if rose && f.ResetS == g.from.ResetS {
+		} else if (rose || used < -1 && g.seen == Bucket) && f.ResetS == g.from.ResetS {
 			g.seen, g.fastestRise = Bucket, max(g.fastestRise, -used/f.At.Sub(g.from.At).Seconds())
 		}
 		return

@@ -185,7 +185,7 @@ func (m *member) check(q *quota.Quota, reserve, expected float64, now time.Time)
 		case q.Source == guard.EvidenceCount:
 			c.turnsAt = back
 		case !c.expires.After(q.HeldAt), back.IsZero() && q.Source != guard.EvidenceProbe:
-		case q.Source == guard.EvidenceProbe && q.Still:
+		case q.Source == guard.EvidenceProbe && q.Still && !c.fleeting:
 		case q.Source == guard.EvidenceProbe:
 			if !q.WindowShown() && q.Reset().IsZero() {
 				back = timetable.Earliest(back, q.HeldAt.Add(limiter.AssumedWindow/2))

@@ -55,7 +55,7 @@ func (p *Pool) withholdingHelps(m *member, others *rotation, now time.Time) bool
 	}
 	// Clients might leave when the shortage is over. So it must be an overload, and where the quota refills quickly it must have lasted.
 	doubtful := m.phase != sound && !m.assessment.lasting && m.quick > 0
-	if others.weight == 0 || doubtful && m.assessment.fleeting && now.Sub(m.shortSince) < followTime(m.Policy) {
+	if others.weight == 0 || doubtful && m.assessment.fleeting && m.assessment.heldAt.Sub(m.shortSince) < followTime(m.Policy) {
 		return false
 	}
 	perWeight := p.routed / (others.weight + m.share)

@@ -43,11 +43,8 @@ func (m *member) weigh(now time.Time) {
 		switch {
 		case !m.counts(q), q.Source == guard.EvidenceProbe && fleeting(supply, m.Policy):
 		case q.IsLevel():
-			// By its free part, as an average where there is one.
-			if t := m.Traffic(now); t.PerS > 0 {
-				supply.Left = supply.Limit - t.PerS
-			}
-			allowed = min(allowed, (supply.Left-reserve*supply.Limit)/(1-reserve))
+			// A level moves faster than clients follow, so a steeper weight would swing.
+			allowed = min(allowed, (supply.Limit+supply.Left)/2)
 		default:
 			allowed = min(allowed, supply.Rate()-(m.stray*m.sharers()+catchUp(supply, reserve, followTime(m.Policy)))/(1-reserve))
 		}

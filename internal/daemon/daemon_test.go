@@ -14,6 +14,7 @@ import (
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/testbed"
 )
 
 const (
@@ -129,6 +130,7 @@ func TestReservationsAreBounded(t *testing.T) {
 }
 
 func TestAnEndedReservationCountsAgainstAProbeThatBeganBeforeIt(t *testing.T) {
+	t.Parallel()
 	asked, answer := make(chan bool), make(chan bool)
 	instances := serve(t, 1, func(w http.ResponseWriter, r *http.Request) {
 		select {
@@ -141,23 +143,23 @@ func TestAnEndedReservationCountsAgainstAProbeThatBeganBeforeIt(t *testing.T) {
 		}
 		left(1000)(w, r)
 	})
-	r := start(t, every("4s")) // so the next probe may come after 1 s
+	r := start(t, every("500ms"))
 	r.register("api", instances...)
 	answer <- <-asked
 	r.await("api", ok)
 	first, second := r.route("api", 300), r.route("api", 100)
-	_ = r.Unreserve(t.Context(), second.Reservation)
-	go func() {
-		<-asked // for the second, and too early for the first
-		_ = r.Unreserve(t.Context(), first.Reservation)
-		answer <- true
-	}()
-	third := r.route("api", 1000)
-	if got := granted(third); got != 600 {
-		t.Errorf("granted %v, want 900 less the 300 that the probe may not have seen", got)
+	free := func(want float64) func() bool {
+		question := client.RouteRequest{Service: "api", Task: guard.Task{Need: guard.Amounts{"requests": 1000}, Split: true}, Reserve: "0s"}
+		return func() bool { return granted(testbed.Must(r.Route(t.Context(), question))) == want }
 	}
+	testbed.Check(t, r.Unreserve(t.Context(), second.Reservation))
+	answer <- <-asked // it may have been under way
+	<-asked           // late enough for the second, and too early for the first
+	testbed.Check(t, r.Unreserve(t.Context(), first.Reservation))
+	answer <- true
+	r.until("900 are free, less the 300 that the probe may not have seen", free(600))
 	answer <- <-asked
-	r.until("the next probe frees them", func() bool { return granted(r.route("api", 1000)) == 300 })
+	r.until("the next probe frees them", free(900))
 }
 
 func TestEvidenceFollowsTheQuotaNotTheAddress(t *testing.T) {
@@ -237,6 +239,7 @@ func TestNamesMatchInAnyCaseWhereTheRegistryIgnoresIt(t *testing.T) {
 }
 
 func TestWhatHasNoEffectIsWarnedOfOnce(t *testing.T) {
+	t.Parallel()
 	instances := serve(t, 2, func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("X-RateLimit-Remaining", "40") })
 	r := start(t, `
 		service "api" {

@@ -123,8 +123,10 @@ func TestCallersThatHangUpHoldNothing(t *testing.T) {
 }
 
 func TestReleasesBringNoProbeForwardThatCosts(t *testing.T) {
+	t.Parallel()
 	for name, settings := range map[string]string{"billed": "method = \"POST\"\nmax_quota_pct = 100", "limited": ""} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			var probes atomic.Int32
 			instances := serve(t, 1, func(w http.ResponseWriter, r *http.Request) { probes.Add(1); left(1000)(w, r) })
 			r := start(t, strings.Replace(every("4s"), "max_quota_pct = 100", settings, 1))

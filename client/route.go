@@ -11,20 +11,11 @@ import (
 	"github.com/capsync/capsync/guard"
 )
 
-// Limits on reservations.
+// What a request may ask for.
 const (
-	DefaultReserve  = 30 * time.Second
-	MaxReserve      = 10 * time.Minute
-	MaxReservations = 10_000
-)
-
-// Limits on waiting.
-const (
-	MaxWait    = 10 * time.Minute
-	MaxWaiters = 15_000
-	// MaxCallers is how many callers may wait for one service, and MaxCallerBytes the longest name of one.
-	MaxCallers     = 1000
-	MaxCallerBytes = 64
+	DefaultReserve = 30 * time.Second
+	MaxReserve     = 10 * time.Minute
+	MaxWait        = 10 * time.Minute
 )
 
 // RouteRequest is the body of POST /v1/route.

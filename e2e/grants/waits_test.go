@@ -8,6 +8,7 @@ import (
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/rig"
 )
@@ -245,7 +246,7 @@ func TestOneServicesReservationsDoNotStarveAnother(t *testing.T) {
 	t.Parallel()
 	c := start(t, llm(endpoint("a"))+rig.Service("other", endpoint("o")))
 	c.tell("a", served)
-	for range client.MaxReservations {
+	for range granting.MaxReservations {
 		c.route(request(oneRequest))
 	}
 	_, err := c.api.Route(t.Context(), request(oneRequest))

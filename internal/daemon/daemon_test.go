@@ -113,7 +113,7 @@ func TestReservationsAreBounded(t *testing.T) {
 		return r.Route(t.Context(), client.RouteRequest{Service: "api", Task: guard.Task{Need: guard.Amounts{"requests": 0.01}}, Reserve: "10m"})
 	}
 	var answer client.RouteAnswer
-	for range client.MaxReservations {
+	for range granting.MaxReservations {
 		if answer, _ = ask(); answer.Reservation == "" {
 			t.Fatalf("got %+v", answer)
 		}

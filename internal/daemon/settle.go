@@ -4,7 +4,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/granting"
 	"github.com/capsync/capsync/internal/report"
 	"github.com/capsync/capsync/internal/timetable"
@@ -29,7 +28,7 @@ func (d *Daemon) inherit(id string, now time.Time) (early, inherited bool) {
 func (d *Daemon) settle(r report.Report, now time.Time) report.Outcome {
 	if early, _ := d.inherit(r.Reservation, now); early {
 		r = report.Report{Reservation: strings.Clone(r.Reservation), Status: r.Status, Used: r.Used, Unsent: r.Unsent, Inconclusive: r.Inconclusive}
-		d.early = append(d.early[max(0, len(d.early)+1-client.MaxReservations):], r)
+		d.early = append(d.early[max(0, len(d.early)+1-granting.MaxReservations):], r)
 		return report.Corrected
 	}
 	service, key, grantedAt, reported, ok := d.core.Granter.Reserved(r.Reservation)

@@ -12,6 +12,8 @@ import (
 	"github.com/capsync/capsync/internal/granting"
 )
 
+const maxCallerBytes = 64
+
 // waiter is a request for room, from its arrival to its answer.
 type waiter struct {
 	granting.Request
@@ -33,8 +35,8 @@ func newWaiter(r client.RouteRequest) (*waiter, error) {
 		return nil, errors.New("service is missing")
 	case r.Priority < 0 || r.Priority > 100:
 		return nil, fmt.Errorf("priority is %d: it must be from 0 to 100", r.Priority)
-	case len(r.Caller) > client.MaxCallerBytes:
-		return nil, fmt.Errorf("caller is longer than the limit of %d bytes", client.MaxCallerBytes)
+	case len(r.Caller) > maxCallerBytes:
+		return nil, fmt.Errorf("caller is longer than the limit of %d bytes", maxCallerBytes)
 	}
 	return w, errors.Join(errReserve, errWait)
 }

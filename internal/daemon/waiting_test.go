@@ -14,6 +14,7 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/queue"
 	"github.com/capsync/capsync/internal/report"
 )
 
@@ -166,12 +167,12 @@ func TestWaitersAreBounded(t *testing.T) {
 	r.route("api", 90)
 	ctx, hangUp := context.WithCancel(t.Context())
 	var callers sync.WaitGroup
-	for i := range client.MaxCallers {
+	for i := range queue.MaxCallers {
 		request := need(1)
 		request.Caller = strings.Repeat("x", i%50) + string(rune('A'+i/50))
 		callers.Go(func() { _, _ = r.Route(ctx, request) })
 	}
-	r.until("all wait", func() bool { return r.waiting() == client.MaxCallers })
+	r.until("all wait", func() bool { return r.waiting() == queue.MaxCallers })
 	late, long, slow, high := need(1), need(1), need(1), need(1)
 	late.Caller, long.Caller, slow.Wait, high.Priority = "late", strings.Repeat("x", 65), "11m", 101
 	for request, want := range map[*client.RouteRequest]error{

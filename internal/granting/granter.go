@@ -18,6 +18,9 @@ import (
 // retryWithin is how soon waiting callers try again, where the limiters can't say when their need fits.
 const retryWithin = 250 * time.Millisecond
 
+// MaxReservations may be open for one service, and MaxWaiters requests may wait for all together.
+const MaxReservations, MaxWaiters = 10_000, 15_000
+
 // Causes for which a request is refused. Each is wrapped with the details.
 var (
 	ErrTooManyReservations = errors.New("too many reservations")
@@ -152,12 +155,12 @@ func (s *Service) Ask(r *Request, now time.Time) error {
 		r.Answer.Placement, g.work.Answered = s.place(r.Task, keptFor, now), append(g.work.Answered, r)
 		return nil
 	}
-	if r.Waits && g.deadlines.Len() >= client.MaxWaiters {
-		return fmt.Errorf("%w: %d requests are waiting", ErrTooManyWaiters, client.MaxWaiters)
+	if r.Waits && g.deadlines.Len() >= MaxWaiters {
+		return fmt.Errorf("%w: %d requests are waiting", ErrTooManyWaiters, MaxWaiters)
 	}
 	entry, err := s.waiters.Add(queue.Ticket{Caller: r.Caller, Lane: strings.ToLower(r.MaxTier), Priority: r.Priority}, r, now)
 	if err != nil {
-		return fmt.Errorf("%w: %d callers are waiting for this service", ErrTooManyWaiters, client.MaxCallers)
+		return fmt.Errorf("%w: %d callers are waiting for this service", ErrTooManyWaiters, queue.MaxCallers)
 	}
 	r.entry, r.deadline.Value = entry, r
 	g.deadlines.Set(&r.deadline, r.Deadline)
@@ -299,9 +302,9 @@ func (s *Service) answer(r *Request, placement guard.Placement, now time.Time) {
 	share := 0.0
 	switch {
 	case r.Reserve == 0 || len(placement.Grants) == 0:
-	case s.open >= client.MaxReservations:
+	case s.open >= MaxReservations:
 		r.Answer = client.RouteAnswer{}
-		r.Err = fmt.Errorf("%w: %d are open for this service; give some back, or reserve for less time", ErrTooManyReservations, client.MaxReservations)
+		r.Err = fmt.Errorf("%w: %d are open for this service; give some back, or reserve for less time", ErrTooManyReservations, MaxReservations)
 	default:
 		until := now.Add(r.Reserve)
 		r.Answer.Reservation, r.Answer.ExpiresAt = s.reserve(r.ID, r.UseReserve, placement.Grants, now, until), guard.Stamp(until)

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/timetable"
@@ -103,7 +102,7 @@ func (g *Granter) keep(r *reservation) {
 	if r.reported {
 		ids = &r.service.ended.reported
 	}
-	if *ids = append(*ids, r.id); len(*ids) > client.MaxReservations {
+	if *ids = append(*ids, r.id); len(*ids) > MaxReservations {
 		delete(g.reservations, (*ids)[0])
 		*ids = (*ids)[1:]
 	}

@@ -33,11 +33,11 @@ type forwards struct {
 }
 
 func newForwards() forwards {
-	f := forwards{maxWaiting: client.MaxWaiters, prompt: semaphore.NewWeighted(maxPrompt)}
+	f := forwards{maxWaiting: granting.MaxWaiters, prompt: semaphore.NewWeighted(maxPrompt)}
 	// The API's own waiting callers may take half.
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
-		f.maxWaiting = int64(min(client.MaxWaiters, files.Cur/4))
+		f.maxWaiting = int64(min(granting.MaxWaiters, files.Cur/4))
 	}
 	f.waiting = semaphore.NewWeighted(f.maxWaiting)
 	return f

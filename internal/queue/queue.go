@@ -15,6 +15,8 @@ import (
 )
 
 const (
+	// MaxCallers is how many callers may wait in one queue.
+	MaxCallers = 1000
 	// memory is the time in which what a caller has had is mostly forgotten.
 	memory = time.Minute
 	// forgetAfter is how long a caller is known after its last request.
@@ -72,7 +74,7 @@ func (q *Queue[T]) Add(t Ticket, value T, now time.Time) (*Entry[T], error) {
 	q.decay(now)
 	c := q.callers[t.Caller]
 	if c == nil {
-		if len(q.callers) == client.MaxCallers && !q.forgetOne() {
+		if len(q.callers) == MaxCallers && !q.forgetOne() {
 			return nil, errTooManyCallers
 		}
 		// A newcomer starts level with those that wait. From nothing, it would take all until it had caught up.

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"testing"
 	"time"
-
-	"github.com/capsync/capsync/client"
 )
 
 var epoch = time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -58,14 +56,14 @@ func TestPriorityComesFirstThenArrivalAndAClosedLaneIsPassedOver(t *testing.T) {
 
 func TestOnlyCallersThatWaitCountTowardTheLimit(t *testing.T) {
 	var q Queue[int]
-	for i := range client.MaxCallers {
+	for i := range MaxCallers {
 		_, _ = q.Add(Ticket{Caller: fmt.Sprint(i)}, i, epoch)
 	}
 	if _, err := q.Add(Ticket{Caller: "late"}, 0, epoch); !errors.Is(err, errTooManyCallers) {
 		t.Errorf("one more gives %v", err)
 	}
 	q.Remove(q.First(nil), 1, epoch)
-	if _, err := q.Add(Ticket{Caller: "late"}, 0, epoch); err != nil || len(q.Callers(epoch)) != client.MaxCallers {
+	if _, err := q.Add(Ticket{Caller: "late"}, 0, epoch); err != nil || len(q.Callers(epoch)) != MaxCallers {
 		t.Errorf("after one was served: %v, with %d callers", err, len(q.Callers(epoch)))
 	}
 }

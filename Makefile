@@ -58,12 +58,10 @@ test-systemd: ## Test the .deb under a real systemd, in qemu (as root, on amd64 
 	@scripts/tools.sh consul nfpm
 	$(TEST) -v -timeout 60m -tags systemd ./e2e/ops/boot/
 
-test-upgrade: servers build ## Run the last release's daemon beside today's (needs git history; not part of CI)
-	mkdir -p bin/release/src
-	git archive $(RELEASE) | tar -x -C bin/release/src
-	go build -C bin/release/src -o ../capsync ./cmd/capsync
-	cp bin/release/src/packaging/consul/catalog.hcl bin/release/
-	rm -r bin/release/src
+test-upgrade: servers build bin/capsync-$(RELEASE) ## Run the last release's daemon beside today's (needs git history; not part of CI)
+	mkdir -p bin/release
+	cp bin/capsync-$(RELEASE) bin/release/capsync
+	git show $(RELEASE):packaging/consul/catalog.hcl >bin/release/catalog.hcl
 	$(PLAIN) $(TEST) -tags upgrade -run Upgrade ./e2e/compat/
 
 lint: ## Run go vet and golangci-lint, on the tests too
@@ -81,18 +79,19 @@ fuzz: ## Run each fuzz target for FUZZTIME (10s)
 		go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) "$${file%/*}"; \
 	done
 
-bench: servers build ## Measure routing and overrides on real Consul, the parsers and the core
+bench: servers build ## Measure routing and overrides on real Consul, the parsers and the guard
 	@PATH="$$PATH:/usr/sbin" scripts/apt.sh haproxy
 	@scripts/tools.sh traefik
-	$(BENCH) -benchmem ./probe ./guard ./internal/core
+	$(BENCH) -benchmem ./probe ./guard
 	$(PLAIN) $(BENCH) -benchtime 20x ./e2e/ops/
 	$(PLAIN) $(BENCH) -benchtime 25x ./e2e/consul/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/reports/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/dns/
+	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/grants/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/agents/
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/routing/
 
-bench-scale: servers build ## Measure CPU and memory at up to 10,000 instances
+bench-scale: servers build bin/capsync-941659c bin/capsync-$(RELEASE) ## Measure CPU and memory at up to 100,000 instances, beside earlier releases (needs git history)
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/scale/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/probing/
 
@@ -101,6 +100,13 @@ package: ## Build tarballs, .deb and .rpm for amd64 and arm64 into dist/ (VERSIO
 
 clean: ## Remove bin/ and dist/
 	rm -rf bin dist
+
+# The daemon of an earlier commit.
+bin/capsync-%:
+	mkdir -p bin/_$*
+	git archive $* | tar -x -C bin/_$*
+	go build -C bin/_$* -o ../capsync-$* ./cmd/capsync
+	rm -r bin/_$*
 
 race-build:
 	@scripts/apt.sh gcc

@@ -91,15 +91,10 @@ func BenchmarkFleet(b *testing.B) {
 				case s.instances == 1000:
 					small = c
 				case s.distinct:
-					atMost(b, "MiB", c.rssMiB, 210)
 					atMost(b, "descriptors", float64(c.descriptors), 2048)
-				default:
-					atMost(b, "% of a core", c.corePct, 17)
-					atMost(b, "MiB", c.rssMiB, 105)
-					if small != (cost{}) {
-						atMost(b, "CPU against a tenth of the fleet's", c.corePct/small.corePct, 10)
-						atMost(b, "memory against a tenth of the fleet's", c.rssMiB/small.rssMiB, 10)
-					}
+				case small != cost{}:
+					atMost(b, "CPU against a tenth of the fleet's", c.corePct/small.corePct, 10)
+					atMost(b, "memory against a tenth of the fleet's", c.rssMiB/small.rssMiB, 10)
 				}
 			})
 		}

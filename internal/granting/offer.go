@@ -136,7 +136,10 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 		room -= q.Of(taken)
 	}
 	if sharers := float64(o.Pool.Sharers()); sharers > 0 {
-		o.unverified = true
+		if o.unverified = true; q.IsBudget() {
+			o.block(time.Time{}) // only the elected granter may grant it
+			return
+		}
 		if task.Need[guard.UnitRequests] > 1 {
 			room /= sharers
 		}

@@ -51,7 +51,7 @@ type Gauge struct {
 	renewed, deep bool
 	// stepwise is set once two resets have come less than a window apart: they say when the oldest use comes back, and no more.
 	stepwise bool
-	refill        refillTiming
+	refill   refillTiming
 	// from is the figure that the next step starts at.
 	from  Figure
 	reset time.Time

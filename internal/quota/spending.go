@@ -35,7 +35,9 @@ func (l *ledger) spendMeasured(s *spending) {
 				q.limiter.Spend(q.Of(s.amount), s.at)
 			}
 		}
-		a.trimSpendings()
+		if len(a.spendings)%(maxSpendings/10) == 0 {
+			a.trimSpendings()
+		}
 	}
 }
 

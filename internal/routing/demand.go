@@ -36,7 +36,7 @@ type load struct {
 	// share is its weight if it serves. Quick clients have it as quick, which is 0 while it is out, and slow ones as slow.
 	// firm falls as quick does, and rises as slow does. So a return can't at once undo the reason for itself.
 	share, quick, slow, firm float64
-	traffic            quota.Traffic
+	traffic                  quota.Traffic
 	// stray is the traffic that comes whatever the routing, such as a batch job's.
 	stray float64
 	// bears is the routed traffic that it can serve.

@@ -52,6 +52,8 @@ type Pacer struct {
 	// These hold until the next probe, and are zero where there is none.
 	// wantedAt is an early probe, restUntil puts off all, and giveUpAt beats even the budget.
 	wantedAt, outdatedAt, restUntil, giveUpAt time.Time
+	// spentAt is the time of the last Spent.
+	spentAt time.Time
 	// needlessUntil is how long the last report stands in for a probe.
 	needlessUntil time.Time
 	// read names the quotas that the last probe read.
@@ -115,8 +117,12 @@ func (pc *Pacer) Probed(in *quota.Instance, r guard.Reading) {
 	pc.budgets, pc.probedAt = pc.nextBudgets(r.At), r.At
 	perS, early := pc.afford()
 	pc.debt, pc.paidPerS = min(debt, early+1)+1, perS
+	// What was spent while the probe was under way is not in its figures.
 	if !pc.outdatedAt.After(r.Sent()) || pc.outdatedAt.After(r.At) {
 		pc.outdatedAt = time.Time{}
+	}
+	if pc.spentAt.After(r.Sent()) {
+		pc.Outdate(pc.spentAt)
 	}
 	pc.wantedAt, pc.restUntil, pc.giveUpAt, pc.needlessUntil = time.Time{}, time.Time{}, time.Time{}, time.Time{}
 	if r.State == guard.Measured {
@@ -252,6 +258,7 @@ func (pc *Pacer) Outdate(at time.Time) { pc.outdatedAt = timetable.Earliest(pc.o
 func (pc *Pacer) Spent(at time.Time) {
 	if pc.policy().MaxQuotaPct >= 100 {
 		pc.Outdate(at)
+		pc.spentAt = at
 	}
 }
 

@@ -96,8 +96,8 @@ func srvWeights(server, name string, want map[uint16]uint16) func() error {
 // The SRV weights of the heaviest instance, and of those with a third and a fifth of its weight.
 const full, third, fifth = 255 * 256, 85 * 256, 51 * 256
 
-// draws is enough that a share is within tolerance of its mean, at six standard deviations.
-const draws, tolerance = 600, 0.125
+// A right share is within tolerance 39 times in 40, and the check is repeated. One that is off by a quarter misses by nearly five standard deviations.
+const draws, tolerance = 200, 0.08
 
 // comesFirst is a check that an address is the first of a share of the answers.
 func comesFirst(server, name string, kind uint16, address string, share float64) func() error {

@@ -78,7 +78,7 @@ func TestTheRecipeForLimitReqSharesTrafficByRateAndHoldsStill(t *testing.T) {
 	}
 	front, syslog := testbed.FreeAddr(), testbed.FreeAddr()
 	r.Guard(fmt.Sprintf("data_dir = %q\nsyslog { listen = %q }\n", t.TempDir(), syslog) + rig.DNSBlock(front, r.Consul.DNSAddr) +
-		testbed.Block(t, "docs/probes.md", "hcl", "throttled_status = [503]"))
+		testbed.Block(t, "docs/probes.md", "hcl", `service "api"`))
 	proxy := proxybed.Nginx(t, proxybed.Config{Resolver: front, Syslog: syslog, NoRetry: true})
 	changes := func() int { return len(testbed.Must(r.Daemon.Status()).Changes) }
 	// A machine that stalls sends its requests in a bunch, which is rightly refused. One clean stretch is the proof.

@@ -26,7 +26,7 @@ func TestAConfigThatNestsWithoutEndIsRefused(t *testing.T) {
 	const deep, loop = "limit of 200", "for is not allowed"
 	type fault struct{ source, cause string }
 	values := map[string]fault{
-		"not":                       {strings.Repeat("!", 500_000) + "true", deep},
+		"not":                       {many("!") + "true", deep},
 		"minus":                     {many("-") + "1", deep},
 		"sums":                      {many("1+") + "1", deep},
 		"sums over lines":           {"(" + many("1+\n") + "1)", deep},
@@ -44,6 +44,7 @@ func TestAConfigThatNestsWithoutEndIsRefused(t *testing.T) {
 		"a tiny number spelled out": {`"a${1e-99999999}"`, "out of range"},
 	}
 	files := map[string]fault{
+		"a whole stack.hcl":       {"log_level = " + strings.Repeat("!", 500_000) + "true", deep},
 		"blocks.hcl":              {many("a {\n"), deep},
 		"lists.json":              {`{"log_level":` + many(`["]",`), deep},
 		"objects.json":            {many(`{"}":`), deep},

@@ -148,7 +148,7 @@ vllm:kv_cache_usage_perc{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"} 
 		{"web", "a", answering(429, "Too Many Requests", "Retry-After", "1", "X-Retry-In", "742.5ms"), "throttled, reset 1"},
 	}
 	keys, hosts := regexp.MustCompile(`(env|file)\("[^"]*"\)`), regexp.MustCompile(`"[a-z.-]+\.com"`)
-	tested := map[string]bool{}
+	tested := map[string]bool{"api": true} // it has no probe, and e2e/interop runs it on nginx
 	for _, c := range cases {
 		recipe := testbed.Block(t, "docs/probes.md", "hcl", fmt.Sprintf("service %q", c.service))
 		recipe = hosts.ReplaceAllString(keys.ReplaceAllString(recipe, `"`+secret+`"`), `"127.0.0.1"`)

@@ -28,6 +28,8 @@ type assessment struct {
 	headroom, threshold, estimate float64
 	source                        guard.Evidence
 	heldAt                        time.Time
+	// expected is the requests a second that the threshold allows for.
+	expected float64
 	// quotas holds those that count, of which binding has the least headroom. It is nil if there is none.
 	quotas  []*quota.Quota
 	binding *quota.Quota
@@ -98,13 +100,17 @@ func (m *member) reassess(now time.Time) {
 func (m *member) judge(now time.Time) assessment {
 	reserve, traffic := m.ReservePct(), m.Traffic(now)
 	unknown := assessment{at: now, threshold: reserve, quotas: m.assessment.quotas[:0], moving: traffic.PerS > idle || traffic.Refused+traffic.Failed > strainedFrom}
-	a, expected := unknown, m.expected(traffic)
+	a := unknown
+	// What it expects depends on who serves, and that on whether it is short. So it stays short for a while, or they could go round in circles.
+	if a.expected = m.expected(traffic); m.phase == short && now.Sub(m.shortSince) < reviewEvery {
+		a.expected = max(a.expected, m.assessment.expected)
+	}
 	var buffer [4]*quota.Quota
 	var checks [4]check
 	counting := checks[:0]
 	var freshAt, lapsedAt time.Time
 	for _, q := range m.Quotas(buffer[:0], now) {
-		c := m.check(q, reserve, expected, now)
+		c := m.check(q, reserve, a.expected, now)
 		if now.Before(c.expires) {
 			freshAt, a.wake = timetable.Latest(freshAt, c.heldAt), timetable.Earliest(a.wake, c.expires)
 		} else if q.Source != guard.EvidenceCount {

@@ -282,6 +282,18 @@ func TestRoutingFollowsTheFigures(t *testing.T) {
 	})
 }
 
+// Low figures that rise look like a bucket under load, which few drawn cases do.
+func TestNoForecastOutranksTheFiguresForLong(t *testing.T) {
+	s := script(t, "add a b c")
+	for i, left := range [][]float64{{2, 2, 2}, {8, 2, 2}, {20, 2, 30}} {
+		lasts := []time.Duration{time.Second, 2 * time.Second, 30 * time.Second}[i]
+		s.probeFor(lasts, func(id string) guard.Quota { return parse([]string{fmt.Sprint(left[id[0]-'a'], "/100")}).figures[0] })
+	}
+	if c := s.record("c"); c.Verdict != guard.InsufficientHeadroom || !s.serves("c") || !s.serves("a") {
+		t.Errorf("c has the most room, and is %s: %s", c.Routing, c.Directive)
+	}
+}
+
 func TestWhateverAReportSaidAnInstanceIsTriedAgain(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {

@@ -37,6 +37,7 @@ type Entry[T any] struct {
 	Value T
 
 	since   time.Time
+	number  uint64
 	line    *line
 	element *list.Element
 }
@@ -57,6 +58,7 @@ type caller struct {
 
 // Queue holds waiting requests. The zero value is empty.
 type Queue[T any] struct {
+	added     uint64
 	callers   map[string]*caller
 	lines     map[Ticket]*line
 	waiting   int
@@ -87,7 +89,8 @@ func (q *Queue[T]) Add(t Ticket, value T, now time.Time) (*Entry[T], error) {
 	if q.lines[t] == nil {
 		q.lines[t] = &line{Ticket: t, caller: c}
 	}
-	e := &Entry[T]{Ticket: t, Value: value, since: now, line: q.lines[t]}
+	q.added++
+	e := &Entry[T]{Ticket: t, Value: value, since: now, number: q.added, line: q.lines[t]}
 	e.element = e.line.entries.PushBack(e)
 	c.seenAt, c.waiting, q.waiting = now, c.waiting+1, q.waiting+1
 	return e, nil
@@ -106,7 +109,7 @@ func (q *Queue[T]) Remove(e *Entry[T], granted float64, now time.Time) {
 // First is the entry whose turn it is outside the closed lanes, nil if there is none.
 func (q *Queue[T]) First(closed map[string]bool) *Entry[T] {
 	l := q.first(closed, func(a, b *line) int {
-		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.caller.had, b.caller.had), head[T](a).since.Compare(head[T](b).since))
+		return cmp.Or(cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.caller.had, b.caller.had), cmp.Compare(head[T](a).number, head[T](b).number))
 	})
 	if l == nil {
 		return nil

@@ -173,7 +173,7 @@ func (m *member) check(q *quota.Quota, reserve, expected float64, now time.Time)
 			ceiling = min(ceiling, 100-max(p.MaxQuotaPct, 150/q.Limit))
 		}
 	}
-	if !q.OfService() && !fleeting(supply, p) {
+	if expected > idle && !q.OfService() && !fleeting(supply, p) {
 		c.estimate = min(supply.DrainPct(expected, blind+p.ClientLag), 100)
 	}
 	base := min(reserve+m.marginPct(c.heldAt, p), highestPct)

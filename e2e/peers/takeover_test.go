@@ -3,6 +3,7 @@ package peers
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -301,4 +302,26 @@ func TestCallersKeepWaitingWhenTheirServiceChangesOwner(t *testing.T) {
 		f.report(others[1], fullBucket(testbed.Addr(1+i)))
 		granted()
 	}
+}
+
+// The owner of the instance is one of them, and the others borrow its readings.
+func TestWithoutTheRegistryEveryPeerGrantsFromItsProbesButNoBudget(t *testing.T) {
+	inEachMode(t, measured+budgeted, func(f *fleet) {
+		f.addModel(0, "model", "")
+		f.start()
+		for _, d := range f.daemons {
+			f.grant(d, "model", "tokens", 100)
+		}
+		<-time.After(time.Second) // what a peer was asked for, it reads in the background
+		for _, d := range f.daemons {
+			d.relay.SetCut(true)
+		}
+		for _, d := range f.daemons {
+			f.await(d, "it grants alone", func(s client.Status) bool { return strings.Contains(s.Peers.Problem, "grants alone") })
+			if answer := f.grant(d, "model", "tokens", 100); !answer.Grants[0].Unverified {
+				f.Errorf("a grant from a share is not marked unverified: %s", answer.Raw)
+			}
+			f.wantNoRoom(d, "job", "usd", 1)
+		}
+	})
 }

@@ -104,7 +104,8 @@ func (p *Daemon) Pass(r report.Report, now time.Time, done func(report.Outcome))
 	}
 	if c.instance.Address == "" && c.instance.ID == "" {
 		p.dispatch(c, place{})
-	} else if at, known := p.place(c.instance, now); known {
+	} else if at, known := p.place(c.instance, now); known || p.Alone() && c.Reservation != "" {
+		// A grant that was made alone ends without waiting for peers, which may be out of reach too.
 		p.dispatch(c, at)
 	} else if !p.locator.add(c, maxQueuedBytes/4) {
 		c.done(report.RateLimited)

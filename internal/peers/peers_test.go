@@ -1,6 +1,7 @@
 package peers
 
 import (
+	"net/http"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -95,6 +96,25 @@ func TestWithoutTheRegistryEachPeerGrantsItsShareOfARate(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWithoutTheRegistryEachPeerGrantsItsShareOfTheSlots(t *testing.T) {
+	inFleet(t, 2, func(f *fleet) {
+		f.elect(f.peers[0])
+		f.loseRegistry()
+		call := client.RouteRequest{Service: "listed", Task: guard.Task{Need: guard.Amounts{"requests": 1, "concurrency": 1}}}
+		for _, p := range f.peers {
+			tenSlots := http.Header{"X-Concurrency-Limit-Limit": {"10"}, "X-Concurrency-Limit-Remaining": {"10"}}
+			p.Pass(report.Report{Reservation: p.request("listed", "").Reservation, Status: http.StatusOK, Header: tenSlots}, time.Now(), func(report.Outcome) {})
+			open := 0
+			for open <= 10 && len(testbed.Must(p.Route(f.t.Context(), call)).Grants) == 1 {
+				open++
+			}
+			if open != 5 {
+				f.t.Errorf("one of two peers granted %d of 10 slots", open)
+			}
+		}
+	})
 }
 
 func TestNoBudgetIsGrantedAlone(t *testing.T) {

@@ -49,7 +49,7 @@ type Gauge struct {
 	seen Kind
 	// renewed is set once a window has been seen to begin, and deep once much of it has been seen used.
 	renewed, deep bool
-	// stepwise is set once two resets have come less than a window apart: they say when the oldest use comes back, and no more.
+	// stepwise is set once a reset has come early, or has given little back: its resets say when the oldest use comes back, and no more.
 	stepwise bool
 	refill   refillTiming
 	// from is the figure that the next step starts at.
@@ -94,7 +94,7 @@ func (g *Gauge) WindowShown() bool {
 // One figure's answer may be far off, but they are right on average.
 func (g *Gauge) LikelyWindowS(f Figure) float64 {
 	if !g.stepwise || g.statedWindowS > 0 || f.ResetS == nil {
-		return g.WindowS()
+		return max(g.WindowS(), g.SeenWindowS())
 	}
 	return max(g.WindowS(), f.used()*(*f.ResetS-Rounding.Seconds()/2))
 }
@@ -227,8 +227,10 @@ func (g *Gauge) noteReset(before, f Figure) {
 	if !g.reset.IsZero() && before.ResetS != nil && f.Remaining > 0 {
 		// A bucket that is nearly full states a second or two, whatever its window.
 		whole := min(*before.ResetS, *f.ResetS) >= max(g.leastWindowS-Rounding.Seconds(), 3*Rounding.Seconds())
-		g.renewed = g.renewed || later > 3*Rounding && (whole || Restores(before.Remaining, f.Remaining, f.Limit))
-		g.stepwise = g.Kind() != Fixed && g.Kind() != Bucket && (g.stepwise || !pending && later > Rounding && (later+2*Rounding).Seconds() < g.leastWindowS)
+		whole = whole || Restores(before.Remaining, f.Remaining, f.Limit)
+		g.renewed = g.renewed || later > 3*Rounding && whole
+		early := later > Rounding && (later+2*Rounding).Seconds() < g.leastWindowS
+		g.stepwise = g.Kind() != Fixed && g.Kind() != Bucket && (g.stepwise || !pending && (early || g.Kind() == Sliding && !whole))
 	}
 	// The reset of a quota that is used up may be a penalty, and not its window.
 	if f.Remaining > 0 || g.leastWindowS == 0 {

@@ -17,6 +17,8 @@ const (
 	firstPause, lastPause = time.Second, 30 * time.Second
 	// A refusal comes back within refusedWithin. A call that lasts longer was let in, so more may follow.
 	refusedWithin = time.Second
+	// A limit within briefWindow may be meant as a steady rate.
+	briefWindow = 10 * time.Second
 	// ventureStep is in grants a second.
 	ventureStep = 0.25
 )
@@ -129,14 +131,14 @@ func (g *gate) refuse(sentAt, now time.Time, perS float64) {
 }
 
 // spacedAt is when a caller that can wait may have its grant. An instance that has lately refused or failed
-// may take no burst, as nginx doesn't, so its grants keep to the steady rate of its quotas.
+// may take no burst, as nginx doesn't, so its grants keep to the steady rate of its brief quotas.
 func (c *candidate) spacedAt(quotas []*quota.Quota, task guard.Task, now time.Time) (at time.Time) {
 	if !task.Waits || task.Need[guard.UnitRequests] > 1 || now.Sub(c.troubleAt) > lastPause {
 		return at
 	}
 	for _, q := range quotas {
-		if window := q.KnownWindow(); window > 0 && !q.IsBudget() {
-			at = timetable.Latest(at, c.grantedAt.Add(min(firstPause, time.Duration(float64(window)*q.Of(task.Need)/q.Limit))))
+		if window := q.KnownWindow(); window > 0 && window <= briefWindow {
+			at = timetable.Latest(at, c.grantedAt.Add(time.Duration(float64(window)*q.Of(task.Need)/q.Limit)))
 		}
 	}
 	return at

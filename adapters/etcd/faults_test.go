@@ -12,7 +12,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/goleak"
 
-	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/adapters/etcd"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/adaptertest"
@@ -165,7 +164,7 @@ func TestRunAndCloseLeaveNoGoroutine(t *testing.T) {
 	before := goleak.IgnoreCurrent()
 	d := b.startWithholding(t)
 	testbed.Must(b.Client.Revoke(t.Context(), clientv3.LeaseID(b.List(t, records).Kvs[0].Lease)))
-	d.Await(t, "api", "a", func(in adapters.Instance) bool { return in.Record != nil && in.Record.Seq == 0 })
+	testbed.Eventually(t, "the record is back, on a new lease", b.Holds(t, records+"api/", "a"))
 	d.Stop()
 	must(t, errors.Join(d.Release(t.Context()), d.Close()))
 	testbed.Eventually(t, "the goroutines have ended", func() error { return goleak.Find(before) })

@@ -193,8 +193,10 @@ func TestShowsWhoWaitsForADeclaredQuota(t *testing.T) {
 			}
 		}`, t.TempDir()))
 	p := open(t, "http://"+d.Addr)
-	prints(t, d, 0, "proceed", "route", "llm", "--need", "requests=60", "--caller", "batch", "--reserve", "10m")
-	prints(t, d, 0, "proceed", "route", "llm", "--need", "requests=20", "--caller", "chat", "--reserve", "10m")
+	// Shares fade with time, so both are granted at once, and not by two commands.
+	for caller, requests := range map[string]float64{"batch": 60, "chat": 20} {
+		testbed.Must(d.Client().Route(t.Context(), client.RouteRequest{Service: "llm", Caller: caller, Reserve: "10m", Task: guard.Task{Need: guard.Amounts{"requests": requests}}}))
+	}
 
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()

@@ -13,6 +13,8 @@ const (
 	// A reset shows its kind only if there was much to give back, and if it is
 	// read before new use can have hidden that: a quarter of the limit, and of the window.
 	tellingUse, tellingDelay = 0.25, 0.25
+	// Resets count as stepwise once so many in a row have given little back.
+	stepwiseAfter = 2
 	// stepTolerance is how far a bucket's reset may be out of step with its use, beside rounding.
 	stepTolerance = 0.2
 )
@@ -49,9 +51,9 @@ type Gauge struct {
 	seen Kind
 	// renewed is set once a window has been seen to begin, and deep once much of it has been seen used.
 	renewed, deep bool
-	// stepwise is set once a reset has come early, or has given little back: its resets say when the oldest use comes back, and no more.
-	stepwise bool
-	refill   refillTiming
+	// meagre counts the resets in a row that have given little back.
+	meagre int
+	refill refillTiming
 	// from is the figure that the next step starts at.
 	from  Figure
 	reset time.Time
@@ -83,20 +85,25 @@ func (g *Gauge) WindowS() float64 {
 // WindowShown reports whether the window was stated, seen from its start, or timed by a
 // bucket's refill. Any other may be far longer than it looks.
 func (g *Gauge) WindowShown() bool {
-	seen := g.renewed && !g.stepwise
+	seen := g.renewed && !g.stepwise()
 	if g.Kind() == Bucket {
 		seen = g.refill.long
 	}
 	return seen || g.statedWindowS > 0 || g.refill.perMinute()
 }
 
+// stepwise reports whether its resets only say when the oldest use comes back.
+func (g *Gauge) stepwise() bool {
+	return g.meagre >= stepwiseAfter && g.Kind() != Fixed && g.Kind() != Bucket
+}
+
 // LikelyWindowS is WindowS, or more where the resets are stepwise: all that is used comes back about one reset apart.
 // One figure's answer may be far off, but they are right on average.
 func (g *Gauge) LikelyWindowS(f Figure) float64 {
-	if !g.stepwise || g.statedWindowS > 0 || f.ResetS == nil {
+	if !g.stepwise() || g.statedWindowS > 0 || f.ResetS == nil {
 		return max(g.WindowS(), g.SeenWindowS())
 	}
-	return max(g.WindowS(), f.used()*(*f.ResetS-Rounding.Seconds()/2))
+	return max(g.WindowS(), AssumedWindow.Seconds(), f.used()*(*f.ResetS-Rounding.Seconds()/2))
 }
 
 // SeenWindowS is a window that was not stated, as the usual length that it is near, if there is one.
@@ -224,13 +231,15 @@ func (g *Gauge) noteReset(before, f Figure) {
 	if pending && later < -2*Rounding {
 		g.leastWindowS, g.refill.long = 0, false // the earlier statement was wrong
 	}
-	if !g.reset.IsZero() && before.ResetS != nil && f.Remaining > 0 {
-		// A bucket that is nearly full states a second or two, whatever its window.
-		whole := min(*before.ResetS, *f.ResetS) >= max(g.leastWindowS-Rounding.Seconds(), 3*Rounding.Seconds())
-		whole = whole || Restores(before.Remaining, f.Remaining, f.Limit)
-		g.renewed = g.renewed || later > 3*Rounding && whole
-		early := later > Rounding && (later+2*Rounding).Seconds() < g.leastWindowS
-		g.stepwise = g.Kind() != Fixed && g.Kind() != Bucket && (g.stepwise || !pending && (early || g.Kind() == Sliding && !whole))
+	// A bucket that is nearly full states a second or two, whatever its window.
+	g.renewed = g.renewed || !g.reset.IsZero() && later > 3*Rounding && f.Remaining > 0
+	switch passed := !g.reset.IsZero() && !pending && later > Rounding/2; {
+	case g.reset.Sub(f.At) > Rounding && f.Remaining > before.Remaining+1:
+		g.meagre = math.MinInt // it gives back between its resets
+	case passed && Restores(before.Remaining, f.Remaining, f.Limit):
+		g.meagre = min(g.meagre, 0)
+	case passed && before.used() > stepwiseAfter+1:
+		g.meagre++
 	}
 	// The reset of a quota that is used up may be a penalty, and not its window.
 	if f.Remaining > 0 || g.leastWindowS == 0 {

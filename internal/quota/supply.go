@@ -9,8 +9,8 @@ import (
 	"github.com/capsync/capsync/internal/limiter"
 )
 
-// What an instance can bear is judged over about soon, and at most over ahead.
-const soon, ahead = 10 * time.Second, time.Minute
+// What an instance can bear is judged over at least soon, and at most over ahead. What a bucket holds is spread over bucketLasts.
+const soon, bucketLasts, ahead = 5 * time.Second, 15 * time.Second, time.Minute
 
 // Supply is a quota in requests, so that quotas of any unit and kind compare.
 type Supply struct {
@@ -91,9 +91,9 @@ func (s Supply) Bears() float64 {
 	case s.ResetIn >= soon:
 		return s.Left / min(s.ResetIn, ahead).Seconds()
 	case s.ResetIn > 0:
-		return (min(s.Left, s.Rate()*s.ResetIn.Seconds()) + s.Rate()*(soon-s.ResetIn).Seconds()) / soon.Seconds()
+		return (s.Left + s.Rate()*(soon-s.ResetIn).Seconds()) / soon.Seconds()
 	case s.Kind == limiter.Bucket:
-		return s.RefillPerS + s.Left/ahead.Seconds()
+		return s.RefillPerS + s.Left/bucketLasts.Seconds()
 	case s.Window > 0 && s.Window <= ahead:
 		return s.Rate()
 	}

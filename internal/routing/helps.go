@@ -1,7 +1,6 @@
 package routing
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -18,34 +17,19 @@ const (
 
 // rotation is some members that serve. The zero value is empty.
 type rotation struct {
-	members []*member
-	// weight is the sum of theirs, and working the same less the parts that fail.
-	weight, working float64
-	// tightest is the most traffic for each unit of weight that all of them bear.
-	tightest float64
+	// weight is the sum of theirs, and working the same less the parts that fail. bears is the sum of what they bear.
+	weight, working, bears float64
 }
 
 func (r *rotation) add(m *member) {
-	if len(r.members) == 0 {
-		r.tightest = math.Inf(1)
-	}
-	r.members = append(r.members, m)
-	r.weight += m.share
-	r.working += m.share * (1 - m.traffic.Failed)
 	if m.share > 0 {
-		r.tightest = min(r.tightest, usable*m.bears/m.share)
+		r.weight, r.working, r.bears = r.weight+m.share, r.working+m.share*(1-m.traffic.Failed), r.bears+m.bears
 	}
 }
 
-// serves is the requests a second that the members serve, if each unit of weight gets so many.
-func (r *rotation) serves(perWeight float64) (served float64) {
-	if perWeight <= r.tightest {
-		return perWeight * r.working
-	}
-	for _, m := range r.members {
-		served += min(perWeight*m.share, usable*m.bears) * (1 - m.traffic.Failed)
-	}
-	return served
+// serves is how much of some traffic the members serve. They are judged as one, since each leaves in its turn as it runs short.
+func (r *rotation) serves(perS float64) float64 {
+	return min(perS, usable*r.bears) * r.working / r.weight
 }
 
 // withholdingHelps is the one judge of whether a pool can do without a member: it must serve as much without it as with it.
@@ -58,10 +42,9 @@ func (p *Pool) withholdingHelps(m *member, others *rotation, now time.Time) bool
 	if others.weight == 0 || doubtful && m.assessment.fleeting && m.assessment.heldAt.Sub(m.shortSince) < followTime(m.Policy) {
 		return false
 	}
-	perWeight := p.routed / (others.weight + m.share)
-	own := perWeight * m.share
-	with := others.serves(perWeight) + min(own, m.bears)*(1-m.traffic.Failed)
-	gain := (others.serves(p.routed/others.weight) - with) / own
+	own, bears := p.routed*m.share/(others.weight+m.share), m.bearsUntilReset(now)
+	with := others.serves(p.routed-own) + min(own, bears)*(1-m.traffic.Failed)
+	gain := (others.serves(p.routed) - with) / own
 	switch {
 	case m.quick == 0:
 		// The demand is judged by who serves. So one that is called back stays for a while, or the pool could go round in circles.
@@ -72,10 +55,22 @@ func (p *Pool) withholdingHelps(m *member, others *rotation, now time.Time) bool
 	case now.Before(m.neededUntil) && m.rank == m.neededAs:
 		p.wake = timetable.Earliest(p.wake, m.neededUntil)
 		return false
+	case m.phase == short && m.assessment.headroom >= m.ReservePct() && own > idle && own < usable*bears:
+		return false // only the forecast makes it short, and it will last
 	case doubtful && own > idle:
 		return gain > fleetingGain
 	}
 	return gain > -leaveLoss
+}
+
+// bearsUntilReset is the routed traffic that the member can serve for as long as it is short.
+func (m *member) bearsUntilReset(now time.Time) float64 {
+	if q := m.assessment.binding; q != nil {
+		if s := q.Supply(m.pool.windowS[q.Name], now); s.ResetIn > 0 {
+			return min(m.bears, max(0, s.Left/s.ResetIn.Seconds()/m.sharers()-m.stray))
+		}
+	}
+	return m.bears
 }
 
 // room is what a member has left, as a share and in requests.

@@ -196,11 +196,8 @@ func (pc *Pacer) nextBudgets(at time.Time) (budgets []budget) {
 		case q.WindowShown():
 		case q.ResetS == nil && b.windowS > 0:
 			b.windowS = min(b.windowS, longest) // a refill is timed net of use, so it looks slower than it is
-		case float64(b.falls) <= b.allowance(pc.policy())/2:
-		case b.windowS == 0:
+		case b.windowS == 0 && float64(b.falls) > b.allowance(pc.policy())/2:
 			b.windowS = longest
-		default:
-			b.windowS = max(b.windowS, limiter.AssumedWindow.Seconds())
 		}
 		budgets = append(budgets, b)
 	}

@@ -49,11 +49,12 @@ func replay() (moments []moment) {
 	each := examplePerS * exampleStep.Seconds()
 	for at := time.Duration(0); at <= exampleEnd; at += exampleStep {
 		known := len(moments) - int(exampleLag/exampleStep) - 1
-		if at%exampleWindow == 0 {
+		switch {
+		case at%exampleWindow == 0:
 			clear(used[:])
-		} else if known < 0 || moments[known].record.Routing != guard.Withhold {
+		case known < 0 || moments[known].record.Routing != guard.Withhold:
 			used[0], used[1] = used[0]+each, used[1]+each
-		} else {
+		default:
 			used[1] += 2 * each
 		}
 		now, m := start.Add(at), moment{at: at, remaining: exampleLimit - used[0]}

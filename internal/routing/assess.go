@@ -65,8 +65,16 @@ func (a *assessment) verdict() guard.Verdict {
 func followTime(p *guard.Policy) time.Duration { return max(p.ClientLag+p.Interval, leastFollow) }
 
 // fleeting reports whether a shortage of a quota would be over before clients could follow.
-func fleeting(s quota.Supply, p *guard.Policy) bool {
-	return s.Window > 0 && s.Window <= followTime(p)
+func fleeting(s quota.Supply, source guard.Evidence, p *guard.Policy) bool {
+	return s.Window > 0 && s.Window <= followTimeBy(source, p)
+}
+
+// followTimeBy is followTime for one kind of evidence. Reports don't wait for a probe.
+func followTimeBy(source guard.Evidence, p *guard.Policy) time.Duration {
+	if source == guard.EvidenceProbe {
+		return followTime(p)
+	}
+	return max(p.ClientLag+reportLag, leastFollow)
 }
 
 // reassess judges an owned member, and moves its phase, rank and weight to match.
@@ -173,12 +181,12 @@ func (m *member) check(q *quota.Quota, reserve, expected float64, now time.Time)
 			ceiling = min(ceiling, 100-max(p.MaxQuotaPct, 150/q.Limit))
 		}
 	}
-	if expected > idle && !q.OfService() && !fleeting(supply, p) {
+	if expected > idle && !q.OfService() && !fleeting(supply, q.Source, p) {
 		c.estimate = min(supply.DrainPct(expected, blind+p.ClientLag), 100)
 	}
 	base := min(reserve+m.marginPct(c.heldAt, p), highestPct)
 	c.threshold, c.capped = max(base, min(base+c.estimate, ceiling)), c.estimate > 0 && base+c.estimate > ceiling
-	c.fleeting = fleeting(supply, p) || q.IsLevel() && (m.phase != short || now.Sub(m.shortSince) < followTime(p))
+	c.fleeting = fleeting(supply, q.Source, p) || q.IsLevel() && (m.phase != short || now.Sub(m.shortSince) < followTimeBy(q.Source, p))
 
 	switch low, drain := c.headroom < max(c.threshold, leastThreshold), supply.DrainPct(expected, time.Millisecond)*1000; {
 	case !low && q.Source == guard.EvidenceProbe && drain > 0 && m.getsTraffic():

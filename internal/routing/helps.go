@@ -39,7 +39,7 @@ func (p *Pool) withholdingHelps(m *member, others *rotation, now time.Time) bool
 	}
 	// Clients might leave when the shortage is over. So it must be an overload, and where the quota refills quickly it must have lasted.
 	doubtful := m.phase != sound && !m.assessment.lasting && m.quick > 0
-	if others.weight == 0 || doubtful && m.assessment.fleeting && m.assessment.heldAt.Sub(m.shortSince) < followTime(m.Policy) {
+	if others.weight == 0 || doubtful && m.assessment.fleeting && m.assessment.heldAt.Sub(m.shortSince) < followTimeBy(m.assessment.source, m.Policy) {
 		return false
 	}
 	own, bears := p.routed*m.share/(others.weight+m.share), m.bearsUntilReset(now)

@@ -41,7 +41,7 @@ func (m *member) weigh(now time.Time) {
 		supply := q.Supply(m.pool.windowS[q.Name], now)
 		full = min(full, supply.Rate())
 		switch {
-		case !m.counts(q), q.Source == guard.EvidenceProbe && fleeting(supply, m.Policy):
+		case !m.counts(q), q.Source == guard.EvidenceProbe && fleeting(supply, q.Source, m.Policy):
 		case q.IsLevel():
 			// A level moves faster than clients follow, so a steeper weight would swing.
 			allowed = min(allowed, (supply.Limit+supply.Left)/2)

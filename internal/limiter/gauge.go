@@ -97,13 +97,12 @@ func (g *Gauge) stepwise() bool {
 	return g.meagre >= stepwiseAfter && g.Kind() != Fixed && g.Kind() != Bucket
 }
 
-// LikelyWindowS is WindowS, or more where the resets are stepwise: all that is used comes back about one reset apart.
-// One figure's answer may be far off, but they are right on average.
-func (g *Gauge) LikelyWindowS(f Figure) float64 {
+// PossibleWindowS is how long the window may be where the resets are stepwise: all that is used comes back about one reset apart. Elsewhere it is 0.
+func (g *Gauge) PossibleWindowS(f Figure) float64 {
 	if !g.stepwise() || g.statedWindowS > 0 || f.ResetS == nil {
-		return max(g.WindowS(), g.SeenWindowS())
+		return 0
 	}
-	return max(g.WindowS(), AssumedWindow.Seconds(), f.used()*(*f.ResetS-Rounding.Seconds()/2))
+	return max(AssumedWindow.Seconds(), f.used()*(*f.ResetS-Rounding.Seconds()/2))
 }
 
 // SeenWindowS is a window that was not stated, as the usual length that it is near, if there is one.
@@ -232,7 +231,7 @@ func (g *Gauge) noteReset(before, f Figure) {
 		g.leastWindowS, g.refill.long = 0, false // the earlier statement was wrong
 	}
 	// A bucket that is nearly full states a second or two, whatever its window.
-	g.renewed = g.renewed || !g.reset.IsZero() && later > 3*Rounding && f.Remaining > 0
+	g.renewed = g.renewed || !g.reset.IsZero() && later > 3*Rounding && *f.ResetS > 2*Rounding.Seconds() && f.Remaining > 0
 	switch passed := !g.reset.IsZero() && !pending && later > Rounding/2; {
 	case g.reset.Sub(f.At) > Rounding && f.Remaining > before.Remaining+1:
 		g.meagre = math.MinInt // it gives back between its resets

@@ -72,8 +72,10 @@ func (q *Quota) KnownWindow() time.Duration {
 	return q.Supply(0, q.HeldAt).Window
 }
 
-// LikelyWindowS is the window that a measured quota has stated, or seems to have. It is 0 if nothing has shown one.
-func (q *Quota) LikelyWindowS() float64 { return q.gauge.LikelyWindowS(q.figure()) }
+// WindowsS gives the window that a measured quota has stated or seems to have, and a longer one that it may have. Each is 0 if nothing points to one.
+func (q *Quota) WindowsS() (likely, possible float64) {
+	return max(q.gauge.WindowS(), q.gauge.SeenWindowS()), q.gauge.PossibleWindowS(q.figure())
+}
 
 // Rate is the requests a second that the quota allows for good.
 func (s Supply) Rate() float64 {

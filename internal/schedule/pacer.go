@@ -183,7 +183,8 @@ func (pc *Pacer) nextBudgets(at time.Time) (budgets []budget) {
 		if q.Unit != guard.UnitRequests {
 			continue
 		}
-		b := budget{name: q.Name, limit: q.Limit, remaining: q.Remaining, windowS: q.LikelyWindowS(), fallsFrom: at}
+		likely, possible := q.WindowsS()
+		b := budget{name: q.Name, limit: q.Limit, remaining: q.Remaining, windowS: likely, fallsFrom: at}
 		if i := slices.IndexFunc(pc.budgets, func(old budget) bool { return old.name == b.name && old.limit == b.limit }); i >= 0 {
 			if old := pc.budgets[i]; !q.HeldAt.Equal(at) || b.remaining == old.remaining {
 				b.falls, b.fallsFrom = old.falls, old.fallsFrom
@@ -196,8 +197,11 @@ func (pc *Pacer) nextBudgets(at time.Time) (budgets []budget) {
 		case q.WindowShown():
 		case q.ResetS == nil && b.windowS > 0:
 			b.windowS = min(b.windowS, longest) // a refill is timed net of use, so it looks slower than it is
-		case b.windowS == 0 && float64(b.falls) > b.allowance(pc.policy())/2:
+		case float64(b.falls) <= b.allowance(pc.policy())/2:
+		case b.windowS == 0:
 			b.windowS = longest
+		default:
+			b.windowS = max(b.windowS, min(possible, 2*at.Sub(b.fallsFrom).Seconds()))
 		}
 		budgets = append(budgets, b)
 	}

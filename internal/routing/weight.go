@@ -46,7 +46,12 @@ func (m *member) weigh(now time.Time) {
 			// A level moves faster than clients follow, so a steeper weight would swing.
 			allowed = min(allowed, (supply.Limit+supply.Left)/2)
 		default:
-			allowed = min(allowed, supply.Rate()-(m.stray*m.sharers()+catchUp(supply, reserve, followTime(m.Policy)))/(1-reserve))
+			stray := m.stray * m.sharers()
+			if supply.Kind == limiter.Bucket {
+				// The figures of one that is nearly full say little of its traffic, and it has time to fall.
+				stray *= min(1, (1-supply.Left/supply.Limit)/(1-bucketKept))
+			}
+			allowed = min(allowed, supply.Rate()-(stray+catchUp(supply, reserve, followTime(m.Policy)))/(1-reserve))
 		}
 	}
 	if !math.IsInf(full, 1) {

@@ -47,9 +47,10 @@ type member struct {
 	// published is the last record decided or adopted. announced is false until Decide has returned one.
 	published publishedState
 	announced bool
-	// decided differs from it while a change of labels is put off, for which relabelAt keeps the pace.
-	decided   publishedState
-	relabelAt time.Time
+	// reason is the last decided. It and the rank are ahead of the record while a change of labels is put off, for which relabelAt keeps the pace.
+	reason      guard.Reason
+	decidedRank guard.Rank
+	relabelAt   time.Time
 	// outSeq is the last record that withheld it. A view from before that proves nothing.
 	outSeq uint64
 	// It was last called back with some rank, and with that it stays until neededUntil.

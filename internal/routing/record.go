@@ -63,7 +63,7 @@ func (m *member) putsOff(s publishedState, now time.Time) bool {
 // publish makes s the member's publishedState, and gives the record to publish if there is one.
 func (m *member) publish(s publishedState, now time.Time) (Change, bool) {
 	s.weight = m.nextWeight(s, now)
-	if m.decided = s; m.announced && (s == m.published || m.putsOff(s, now)) {
+	if m.decidedRank, m.reason = s.rank, s.reason; m.announced && (s == m.published || m.putsOff(s, now)) {
 		return Change{}, false
 	}
 	m.relabelAt = timetable.Earliest(timetable.Latest(m.relabelAt, now), now.Add(relabelBurst*relabelEvery)).Add(relabelEvery)
@@ -102,7 +102,7 @@ func (p *Pool) Record(k guard.Key, now time.Time) (guard.Record, bool) {
 
 func (m *member) record(now time.Time) guard.Record {
 	s, a, last := m.published, &m.assessment, m.Account.Last
-	if s.rank, s.reason = m.decided.rank, m.decided.reason; !m.announced || !m.deciding() {
+	if s.rank, s.reason = m.decidedRank, m.reason; !m.announced || !m.deciding() {
 		// It awaits its first reading, routed as the registry had it.
 		a = &assessment{threshold: m.ReservePct()}
 		s.routing, s.reason, s.rank = cmp.Or(s.routing, guard.Advertise), guard.ReasonNotProbed, m.rank

@@ -25,7 +25,6 @@ func Latest(a, b time.Time) time.Time {
 // Slot is a value's place in at most one Table.
 type Slot[T any] struct {
 	Value T
-	due   time.Time
 	in    *Table[T]
 	index int
 }
@@ -35,7 +34,7 @@ func (s *Slot[T]) Due() time.Time {
 	if s.in == nil {
 		return time.Time{}
 	}
-	return s.due
+	return s.in.slots[s.index].due
 }
 
 // Leave takes it out of its table.
@@ -55,18 +54,18 @@ func (t *Table[T]) Set(s *Slot[T], due time.Time) {
 	case due.IsZero():
 		s.Leave()
 	case s.in == t:
-		s.due = due
+		t.slots[s.index].due = due
 		heap.Fix(&t.slots, s.index)
 	default:
 		s.Leave()
-		s.due, s.in = due, t
-		heap.Push(&t.slots, s)
+		s.in, s.index, t.slots = t, len(t.slots), append(t.slots, entry[T]{due, s})
+		heap.Fix(&t.slots, s.index)
 	}
 }
 
 // Hasten is Set, unless s is due sooner already.
 func (t *Table[T]) Hasten(s *Slot[T], due time.Time) {
-	if s.in == nil || !due.IsZero() && due.Before(s.due) {
+	if s.in == nil || !due.IsZero() && due.Before(s.Due()) {
 		t.Set(s, due)
 	}
 }
@@ -87,31 +86,32 @@ func (t *Table[T]) Take(now time.Time) (value T, ok bool) {
 	if len(t.slots) == 0 || t.Next().After(now) {
 		return value, false
 	}
-	s := t.slots[0]
+	s := t.slots[0].slot
 	s.Leave()
 	return s.Value, true
 }
 
 // slots is a heap.Interface.
-type slots[T any] []*Slot[T]
+type slots[T any] []entry[T]
+
+// entry has the time beside the pointer, so that ordering a large table reads little memory.
+type entry[T any] struct {
+	due  time.Time
+	slot *Slot[T]
+}
 
 func (h slots[T]) Len() int           { return len(h) }
 func (h slots[T]) Less(i, j int) bool { return h[i].due.Before(h[j].due) }
 
 func (h slots[T]) Swap(i, j int) {
 	h[i], h[j] = h[j], h[i]
-	h[i].index, h[j].index = i, j
+	h[i].slot.index, h[j].slot.index = i, j
 }
 
-func (h *slots[T]) Push(x any) {
-	s := x.(*Slot[T])
-	s.index = len(*h)
-	*h = append(*h, s)
-}
+func (h *slots[T]) Push(x any) { *h = append(*h, x.(entry[T])) }
 
 func (h *slots[T]) Pop() any {
 	last := len(*h) - 1
-	s := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	return s
+	(*h)[last], *h = entry[T]{}, (*h)[:last]
+	return nil
 }

@@ -190,11 +190,17 @@ func (g *Gauge) judgeUse(f Figure, restored bool) {
 		}
 		return
 	}
-	if rose && g.seen != Bucket {
+	if rose && g.seen != Bucket || g.seen == Assumed && used > 0 && g.resetStays(f) {
 		g.seen = Sliding
 	} else if !g.judgeRecession(f) && used > 0 && *f.ResetS < *g.from.ResetS && g.seen == Bucket {
 		g.seen, g.leastWindowS, g.refill.long = Assumed, 0, false
 	}
+}
+
+// resetStays reports whether the reset is as far off as before, and as ever. A sliding window's may be one window after its last use.
+func (g *Gauge) resetStays(f Figure) bool {
+	half := Rounding.Seconds() / 2
+	return f.At.Sub(g.from.At).Seconds() > 3*half && math.Abs(*f.ResetS-*g.from.ResetS) < half && *f.ResetS > max(g.leastWindowS-half, longReset.Seconds())
 }
 
 // judgeRecession reports whether the reset has grown in step with use, as a bucket's does. That tells how long a whole refill takes.

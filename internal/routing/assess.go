@@ -235,6 +235,8 @@ func (a *assessment) add(c check, refusal *quota.Refusal, now time.Time) {
 		a.roomAt, a.emptyUntil = timetable.Latest(a.roomAt, fits), timetable.Latest(a.emptyUntil, fits)
 	case c.Source == guard.EvidenceCount:
 		a.roomAt = timetable.Latest(a.roomAt, fits) // only a model of the limiter
+	case c.Gradual() && a.emptyUntil.Sub(c.Reset()).Abs() <= limiter.Rounding:
+		a.emptyUntil = time.Time{} // the wait is only its reset, before which some comes back
 	case (refusal == nil || !refusal.Stated) && !c.Gradual():
 		a.emptyUntil = timetable.Latest(a.emptyUntil, c.Reset())
 	}

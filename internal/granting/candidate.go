@@ -31,6 +31,8 @@ type candidate struct {
 	grantedAt time.Time
 	// heardAt is when the last report came, and troubleAt the last of a refusal or a failure.
 	heardAt, troubleAt time.Time
+	// bore is how many calls were open when it last refused with a stated wait, less those that it refused too.
+	bore int
 	failures
 	gate
 	ventures
@@ -136,6 +138,10 @@ func (c *candidate) spacedAt(quotas []*quota.Quota, task guard.Task, now time.Ti
 	if !task.Waits || task.Need[guard.UnitRequests] > 1 || now.Sub(c.troubleAt) > lastPause {
 		return at
 	}
+	// With no quota to go by, it gets no more calls at once than it bore, but by degrees: each refusal costs a whole wait.
+	if len(quotas) == 0 && c.bore > 0 && c.open >= c.bore {
+		return c.refusedAt.Add(lastPause * time.Duration(c.open+1-c.bore) / time.Duration(c.bore+1))
+	}
 	for _, q := range quotas {
 		if window := q.KnownWindow(); window > 0 && window <= briefWindow {
 			at = timetable.Latest(at, c.grantedAt.Add(time.Duration(float64(window)*q.Of(task.Need)/q.Limit)))
@@ -156,6 +162,13 @@ func (s *Service) Hear(k guard.Key, h Health, sentAt, now time.Time) {
 	c.failures.hear(h, sentAt, now)
 	switch {
 	case h == Refused:
+		if sentAt.Before(c.refusedAt) {
+			c.bore = max(min(c.bore, 1), c.bore-1)
+		} else if f, _ := c.Refusal(now); f != nil && f.Stated && c.Account.Last.Answered {
+			c.bore = c.open
+		} else {
+			c.bore = 0
+		}
 		c.refuse(sentAt, now, c.Traffic(now).PerS)
 	case h == Served && !sentAt.Before(c.refusedAt):
 		c.served++

@@ -237,6 +237,8 @@ linters:
           allow:
             - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/internal/datadir$
+            - github.com/capsync/capsync/internal/granting$
+            - github.com/capsync/capsync/internal/quota$
             - github.com/capsync/capsync/internal/text$
           deny: *layers
         datadir:

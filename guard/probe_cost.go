@@ -13,4 +13,3 @@ func ProbeCostPct(q Quota, interval time.Duration) (pct float64, ok bool) {
 	}
 	return 100 * max(1, window/interval.Seconds()) / q.Limit, true
 }
-

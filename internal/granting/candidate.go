@@ -159,7 +159,7 @@ func (s *Service) Hear(k guard.Key, h Health, sentAt, now time.Time) {
 	if c.heardAt = now; h == Refused || h == Failed {
 		c.troubleAt = now
 	}
-	c.failures.hear(h, sentAt, now)
+	c.hear(h, sentAt, now)
 	switch {
 	case h == Refused:
 		if sentAt.Before(c.refusedAt) {

@@ -19,7 +19,10 @@ import (
 const retryWithin = 250 * time.Millisecond
 
 // MaxReservations may be open for one service, and MaxWaiters requests may wait for all together.
-const MaxReservations, MaxWaiters = 10_000, 15_000
+const (
+	MaxReservations = 10_000
+	MaxWaiters      = 15_000
+)
 
 // Causes for which a request is refused. Each is wrapped with the details.
 var (

@@ -254,8 +254,8 @@ func (l *Limiter) Correct(shape Shape, used, doubtful float64, at time.Time) {
 		l.giveBack(-unseen, 0)
 	case (l.Kind == Assumed || first && l.Kind != Fixed) && !l.Reset.IsZero():
 		// Use of unknown age comes back from the reset on, over one window.
-		for part := range time.Duration(unknownParts) {
-			back := l.Reset.Add(l.Window * part / unknownParts)
+		for part := range unknownParts {
+			back := l.Reset.Add(l.Window * time.Duration(part) / unknownParts)
 			l.add(debit{Spent{back.Add(-l.Window), unseen / unknownParts}, back, true}, 0)
 		}
 	default:

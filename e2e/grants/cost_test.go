@@ -197,3 +197,28 @@ func TestReadyzFailsWhileTheCountsCannotBeStored(t *testing.T) {
 	testbed.Eventually(t, "it is ready again, unasked", c.Daemon.Ready)
 	c.wantLeft("usd", 100)
 }
+
+func TestACostCountsWhereReportsAreOff(t *testing.T) {
+	t.Parallel()
+	c := start(t, llm("reports = false", endpoint("a"), budget(20)))
+	for _, r := range []client.Report{costing(5), {Status: 500}} {
+		r.Reservation = c.grant(usd(1)).Reservation
+		if _, err := c.Daemon.Client().Report(t.Context(), r); err != nil {
+			t.Fatal(err)
+		}
+	}
+	c.wantLeft("usd", 15)
+}
+
+func TestACostCountsThatComesWhileItsEndpointIsAway(t *testing.T) {
+	t.Parallel()
+	with := llm(endpoint("a", quota("usd", 20, "24h")), endpoint("b", quota("usd", 20, "24h")))
+	c := start(t, with)
+	granted := c.grant(usd(1))
+	stays := map[string]string{"a": "b", "b": "a"}[granted.Grants[0].ResourceID]
+	c.reload(llm(endpoint(stays, quota("usd", 20, "24h"))))
+	c.done(granted, costing(15))
+	c.reload(with)
+	c.grant(usd(10))
+	c.wantNoGrant(usd(10))
+}

@@ -41,13 +41,12 @@ func (d *Daemon) settle(r report.Report, now time.Time) report.Outcome {
 		in = d.pools[own.Pool].instances[own.Key]
 		endpoint = in.endpoint
 	}
-	// Clients report every call, and release none.
+	// What the call cost counts even where what it says of its instance does not.
 	if in != nil && !in.block.Reports {
-		if r.Unsent {
-			d.core.Settle(r.Reservation, granting.Call{Unsent: true, Inconclusive: true}, now)
-		} else {
+		if !r.Unsent {
 			d.core.Granter.Release(r.Reservation, now)
 		}
+		d.core.Granter.Settle(r.Reservation, callOf(r, nil, now), now)
 		return report.ReportsOff
 	}
 	r.SentAt = timetable.Latest(r.SentAt, grantedAt)

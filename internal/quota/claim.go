@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/limiter"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 // orphan is a stored count with the parts of its name.
@@ -109,6 +111,17 @@ func (q *Quota) mayInherit(ledger string) bool {
 	whole := ledgerName{registry: name.registry, service: name.service}.stored()
 	service := strings.TrimSuffix(whole, `""`)
 	return name.shared == "" && strings.HasPrefix(ledger, service) && (ledger == whole || q.OfService() || q.count.ofEndpoint)
+}
+
+// chargeDormant adds to the counts of a ledger that is gone, and may come back. It gives nothing back.
+func (b *Book) chargeDormant(ledger ledgerName, more guard.Amounts, now time.Time) {
+	for name, c := range b.dormant {
+		if o := newOrphan(name, c); o.ledger == ledger.stored() && more[o.Unit] > 0 {
+			c = c.plus(Count{Spent: []Spend{{At: now.UTC(), Amount: more[o.Unit]}}})
+			c.Until = timetable.Latest(c.Until, now.Add(limiter.Seconds(c.WindowS)).UTC())
+			b.dormant[name], b.unsaved = c, true
+		}
+	}
 }
 
 // LeftBehind gives, by service, what was spent of budgets that are no longer declared.

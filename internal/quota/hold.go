@@ -123,6 +123,11 @@ func (h *Hold) Charge(cost guard.Amounts, now time.Time) {
 	}
 	in := h.pool.Successor(h.key)
 	if in == nil {
+		p, more := h.pool, guard.Amounts(nil).Plus(cost, 1).Plus(was, -1)
+		p.book.chargeDormant(ledgerName{registry: p.Registry, service: p.Service, Key: h.key}, more, now)
+		if p.whole == nil {
+			p.book.chargeDormant(ledgerName{registry: p.Registry, service: p.Service}, more, now)
+		}
 		for i := 0; h.pool.whole != nil && i < len(h.pool.whole.counts); i++ {
 			correct(h.pool.whole.counts[i])
 		}

@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -180,4 +181,16 @@ func TestAskingForRoomLeavesTheEstimateOfTraffic(t *testing.T) {
 		}
 		s.wait(step)
 	}
+}
+
+func TestALargePoolIsGrantedInFullAndByTier(t *testing.T) {
+	const n = 100
+	s := script(t, "policy min=0 interval=1h; add dear tier=premium; read dear 9/9,window=3600")
+	for i := range n {
+		s.script(t, fmt.Sprintf("add i%d; read i%d 2/2,window=3600", i, i))
+	}
+	for i := range 2 * n {
+		s.script(t, fmt.Sprintf("ask requests=1 as=r%d", i))
+	}
+	s.script(t, "ask requests=20 split -> dear:9")
 }

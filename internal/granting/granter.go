@@ -66,6 +66,8 @@ type Service struct {
 	turn    timetable.Slot[*Service]
 	// roomAt is when the first of them expects to fit.
 	roomAt time.Time
+	// reserved counts its reservations.
+	reserved int
 	// keptFor holds the max_tier of each that leads a lane and doesn't fit.
 	keptFor []string
 
@@ -179,7 +181,7 @@ func (r *Request) HaltIfHopeless(now time.Time) {
 	if r.entry == nil {
 		return
 	}
-	if largest, never := neverFits(r.Task, r.service.offers(r.Task, nil, now)); never {
+	if largest, never := neverFits(r.Task, r.service.offers(r.service.candidates, r.Task, nil, now)); never {
 		r.service.answer(r, halt(r.Task, largest), now)
 	}
 }

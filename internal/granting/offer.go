@@ -37,10 +37,10 @@ type offer struct {
 	missing []string
 }
 
-// offers gives one for each instance that the task may go to. Those that suit a tier in keptFor have no room.
-func (s *Service) offers(task guard.Task, keptFor []string, now time.Time) []offer {
+// offers gives one for each of some instances that the task may go to. Those that suit a tier in keptFor have no room.
+func (s *Service) offers(candidates []*candidate, task guard.Task, keptFor []string, now time.Time) []offer {
 	offers, anyWorks := s.granter.offers[:0], false
-	for _, c := range s.candidates {
+	for _, c := range candidates {
 		if mayTake(c.Instance, task.MaxTier, now) {
 			offers, anyWorks = append(offers, c.offer(task, nil, now)), anyWorks || !c.broken()
 		}
@@ -211,16 +211,21 @@ func before(a, b *offer, roomiest float64) int {
 		}
 		return min(o.fits, roomiest) / float64(1+o.open)
 	}
-	standby := func(o *offer) int {
-		if o.class.Standby {
-			return 1
-		}
-		return 0
-	}
 	return cmp.Or(
 		cmp.Compare(math.Ceil(min(a.venture, 1)), math.Ceil(min(b.venture, 1))),
-		cmp.Compare(standby(a), standby(b)), cmp.Compare(a.class.Cost, b.class.Cost),
+		byClass(a, b),
 		cmp.Compare(max(a.turn, inTurn), max(b.turn, inTurn)), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.turn, b.turn),
 		cmp.Compare(room(b), room(a)), a.grantedAt.Compare(b.grantedAt),
 	)
+}
+
+// byClass puts standbys last, and else the cheaper tier first.
+func byClass(a, b *offer) int {
+	switch {
+	case a.class.Standby == b.class.Standby:
+		return cmp.Compare(a.class.Cost, b.class.Cost)
+	case a.class.Standby:
+		return 1
+	}
+	return -1
 }

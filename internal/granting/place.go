@@ -11,9 +11,38 @@ import (
 	"github.com/capsync/capsync/internal/timetable"
 )
 
+// sampled is how many instances of a large pool are compared first.
+const sampled = 32
+
+// sample gives some of the instances that come first by tier and priority. Each reservation moves it on to others.
+func (s *Service) sample(task guard.Task, now time.Time) []*candidate {
+	best, from := make([]*candidate, 0, sampled), s.reserved*sampled
+	var first offer
+	for i := range s.candidates {
+		c := s.candidates[(from+i)%len(s.candidates)]
+		if !mayTake(c.Instance, task.MaxTier, now) {
+			continue
+		}
+		o := offer{candidate: c, class: c.Class()}
+		switch {
+		case len(best) == 0, cmp.Or(byClass(&o, &first), cmp.Compare(first.Priority, c.Priority)) < 0:
+			best, first = append(best[:0], c), o
+		case len(best) < sampled && byClass(&o, &first) == 0 && c.Priority == first.Priority:
+			best = append(best, c)
+		}
+	}
+	return best
+}
+
 // place finds room for a valid task, and changes nothing. A grant fits every unit of the need above the reserve.
 func (s *Service) place(task guard.Task, keptFor []string, now time.Time) guard.Placement {
-	offers := s.offers(task, keptFor, now)
+	if !task.Split && len(s.candidates) > 2*sampled {
+		offers := slices.DeleteFunc(s.offers(s.sample(task, now), task, keptFor, now), func(o offer) bool { return o.turn == lastInTier || o.venture > 0 })
+		if placement := grant(task, offers, now); placement.Unplaced == nil {
+			return placement
+		}
+	}
+	offers := s.offers(s.candidates, task, keptFor, now)
 	placement := grant(task, offers, now)
 	for _, o := range offers {
 		if len(o.missing) > 0 {

@@ -59,6 +59,7 @@ func (s *Service) reserve(id string, useReserve bool, grants []guard.Grant, now,
 	}
 	r.slot.Value = r
 	s.open++
+	s.reserved++
 	g.expiries.Set(&r.slot, until)
 	g.remember(r)
 	return r.id

@@ -181,8 +181,13 @@ func (r *Request) HaltIfHopeless(now time.Time) {
 	if r.entry == nil {
 		return
 	}
-	if largest, never := neverFits(r.Task, r.service.offers(r.service.candidates, r.Task, nil, now)); never {
-		r.service.answer(r, halt(r.Task, largest), now)
+	s := r.service
+	// Most needs would fit the very first instance, which spares a look at the rest.
+	if first := s.offers(s.candidates[:min(1, len(s.candidates))], r.Task, nil, now); len(first) > 0 && first[0].holds >= 1 {
+		return
+	}
+	if largest, never := neverFits(r.Task, s.offers(s.candidates, r.Task, nil, now)); never {
+		s.answer(r, halt(r.Task, largest), now)
 	}
 }
 

@@ -54,7 +54,7 @@ func TestWorlds(t *testing.T) {
 }
 
 // The seeds on which the core is known to fall short, as docs/benchmarks.md explains. The lists may only get shorter.
-var knownWorse, knownBroken = []uint64{12, 33, 89, 101, 151, 167, 291}, []uint64{32, 68, 272}
+var knownWorse, knownBroken = []uint64{12, 33, 89, 101, 151, 167, 291}, []uint64{32, 68}
 
 // subject is a core with the little that the daemon adds to it: a store for the counts, and probes for callers.
 type subject struct {

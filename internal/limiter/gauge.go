@@ -265,6 +265,8 @@ func (g *Gauge) Shape(f Figure) Shape {
 		windowS = max(windowS, g.refill.mostS)
 	case windowS > 0 && !g.deep && !g.renewed:
 		windowS = max(windowS, AssumedWindow.Seconds())
+	case s.Kind != Fixed && windowS > 0 && windowS <= 2*Rounding.Seconds():
+		windowS = max(windowS, g.refill.mostS) // resets so short can't tell a window from a bucket
 	}
 	s.Window = Seconds(windowS)
 	return s

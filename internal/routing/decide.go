@@ -102,7 +102,7 @@ func (p *Pool) ranked(now time.Time) []*member {
 }
 
 // sortKey is the member's place in the order, lowest first. It follows the rank,
-// but a short one that only waits out its hold comes before those that lack room.
+// but a short one that only waits out its hold comes before those that lack room, and a short standby after them.
 func (m *member) sortKey() int {
 	verdict := m.assessment.verdict()
 	if !m.deciding() && m.Record != nil {
@@ -112,9 +112,11 @@ func (m *member) sortKey() int {
 	case m.rank == 0:
 		return math.MaxInt32
 	case m.rank == guard.RankShort && verdict == guard.CapacityVerified:
-		return 2*int(m.rank) - 1
+		return 3*int(m.rank) - 1
+	case m.rank == guard.RankShort && m.Class().Standby:
+		return 3*int(m.rank) + 1
 	}
-	return 2 * int(m.rank)
+	return 3 * int(m.rank)
 }
 
 // headcount is some instances, with the sum of their registered weights. The copies of one count once.

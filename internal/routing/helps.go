@@ -49,10 +49,10 @@ func (p *Pool) withholdingHelps(m *member, others *rotation, now time.Time) bool
 	case m.quick == 0:
 		// The demand is judged by who serves. So one that is called back stays for a while, or the pool could go round in circles.
 		if gain <= -returnLoss {
-			m.neededUntil, m.neededAs = now.Add(reviewEvery), m.rank
+			m.neededUntil, m.neededAs, m.neededFor = now.Add(reviewEvery), m.rank, p.routed
 		}
 		return gain > -returnLoss
-	case now.Before(m.neededUntil) && m.rank == m.neededAs:
+	case now.Before(m.neededUntil) && m.rank == m.neededAs && p.routed != m.neededFor:
 		p.wake = timetable.Earliest(p.wake, m.neededUntil)
 		return false
 	case m.phase == short && m.assessment.headroom >= m.ReservePct() && own > idle && own < usable*bears:

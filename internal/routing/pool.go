@@ -53,7 +53,8 @@ type member struct {
 	relabelAt   time.Time
 	// outSeq is the last record that withheld it. A view from before that proves nothing.
 	outSeq uint64
-	// It was last called back with some rank, and with that it stays until neededUntil.
+	// It was last called back with some rank, for some demand. Until neededUntil, no other demand sends it out.
+	neededFor   float64
 	neededAs    guard.Rank
 	neededUntil time.Time
 	// waitUntil is set while it keeps its place in the registry for want of a first reading.

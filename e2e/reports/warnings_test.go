@@ -2,10 +2,12 @@ package reports
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
@@ -53,7 +55,8 @@ func TestEndpointsThatNobodyAsksForOweNoReport(t *testing.T) {
 func TestAClientThatIgnoresAWithholdIsWarnedOf(t *testing.T) {
 	r := asEndpoints(t, "")
 	r.report(r.call("b"), r.figures(20, time.Hour))
-	r.report(r.served("a", 50)...)
+	// Each has the low figure: three with none would end the shortage, and with it the withhold.
+	r.report(slices.Repeat([]client.Report{r.figures(20, time.Hour)}, 50)...)
 	if s := testbed.Must(r.Daemon.Status()).Services[0]; s.RequestsWhileWithheld != 50 {
 		t.Errorf("of 50 requests to a withheld instance, it has %+v", s)
 	}

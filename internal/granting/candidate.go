@@ -31,8 +31,6 @@ type candidate struct {
 	grantedAt time.Time
 	// heardAt is when the last report came, and troubleAt the last of a refusal or a failure.
 	heardAt, troubleAt time.Time
-	// bore is how many calls were open when it last refused with a stated wait, less those that it refused too.
-	bore int
 	failures
 	gate
 	ventures
@@ -97,6 +95,8 @@ type gate struct {
 	// Since then, admitted calls were granted, the first at firstAt. Of those, served have succeeded and pending are open.
 	firstAt                   time.Time
 	admitted, served, pending int
+	// bore is how many calls were open when it last refused with a stated wait, less those that it refused too.
+	bore int
 }
 
 // admitsAt is when the next caller may pass.
@@ -121,15 +121,16 @@ func (g *gate) admit(now time.Time) {
 }
 
 // refuse starts the gate afresh. The first pause is the time between the requests that the instance has been getting.
-func (g *gate) refuse(sentAt, now time.Time, perS float64) {
+func (g *gate) refuse(sentAt, now time.Time, perS float64, bore int) {
 	if sentAt.Before(g.refusedAt) {
+		g.bore = max(min(g.bore, 1), g.bore-1)
 		return // it was under way
 	}
 	pause := time.Duration(float64(firstPause) / max(1, perS))
 	if g.pause > 0 && g.admitted <= 1 && g.served == 0 {
 		pause = min(2*g.pause, lastPause)
 	}
-	*g = gate{refusedAt: now, pause: pause}
+	*g = gate{refusedAt: now, pause: pause, bore: bore}
 }
 
 // spacedAt is when a caller that can wait may have its grant. An instance that has lately refused or failed
@@ -162,14 +163,11 @@ func (s *Service) Hear(k guard.Key, h Health, sentAt, now time.Time) {
 	c.hear(h, sentAt, now)
 	switch {
 	case h == Refused:
-		if sentAt.Before(c.refusedAt) {
-			c.bore = max(min(c.bore, 1), c.bore-1)
-		} else if f, _ := c.Refusal(now); f != nil && f.Stated && c.Account.Last.Answered {
-			c.bore = c.open
-		} else {
-			c.bore = 0
+		bore := 0
+		if f, _ := c.Refusal(now); f != nil && f.Stated && c.Account.Last.Answered {
+			bore = c.open
 		}
-		c.refuse(sentAt, now, c.Traffic(now).PerS)
+		c.refuse(sentAt, now, c.Traffic(now).PerS, bore)
 	case h == Served && !sentAt.Before(c.refusedAt):
 		c.served++
 	}

@@ -140,10 +140,9 @@ func (q *Quota) outdates(figure guard.Quota, r guard.Reading) bool {
 
 // take makes a figure the latest, as the config describes its quota.
 func (q *Quota) take(figure guard.Quota, r guard.Reading, p *guard.Policy, requestsPerS float64) {
-	declared := p.Quotas
 	var d guard.DeclaredQuota
-	if i := slices.IndexFunc(declared, func(d guard.DeclaredQuota) bool { return d.Name == figure.Name && !d.Budget }); i >= 0 {
-		d = declared[i]
+	if i := slices.IndexFunc(p.Quotas, func(d guard.DeclaredQuota) bool { return d.Name == figure.Name && !d.Budget }); i >= 0 {
+		d = p.Quotas[i]
 	}
 	figure.Unit = cmp.Or(d.Unit, figure.Unit)
 	if d.Window > 0 {

@@ -228,13 +228,16 @@ func (a *assessment) add(c check, refusal *quota.Refusal, now time.Time) {
 		return
 	}
 	a.exhausted = true
-	switch fits := c.Limiter().Fits(min(1, c.Limit), c.heldAt); {
+	switch {
 	case c.IsLevel():
 		a.emptyUntil = timetable.Latest(a.emptyUntil, now) // whenever a call ends
-	case c.IsBudget():
-		a.roomAt, a.emptyUntil = timetable.Latest(a.roomAt, fits), timetable.Latest(a.emptyUntil, fits)
 	case c.Source == guard.EvidenceCount:
-		a.roomAt = timetable.Latest(a.roomAt, fits) // only a model of the limiter
+		fits := c.Limiter().Fits(min(1, c.Limit), c.heldAt)
+		a.roomAt = timetable.Latest(a.roomAt, fits)
+		// The count of a rate is only a model of the limiter.
+		if c.IsBudget() {
+			a.emptyUntil = timetable.Latest(a.emptyUntil, fits)
+		}
 	case c.Gradual() && a.emptyUntil.Sub(c.Reset()).Abs() <= limiter.Rounding:
 		a.emptyUntil = time.Time{} // the wait is only its reset, before which some comes back
 	case (refusal == nil || !refusal.Stated) && !c.Gradual():

@@ -30,6 +30,10 @@ type Report struct {
 	AgeS float64 `json:"age_s,omitempty"`
 	// Used is what the request cost, such as {"tokens": 812}.
 	Used guard.Amounts `json:"used,omitempty"`
+	// Open says that the call goes on, and renews its reservation. The last report ends the call.
+	Open bool `json:"open,omitempty"`
+	// Body is the first 2 KiB of a refusal's body, for a wait that is stated only there.
+	Body string `json:"body,omitempty"`
 	// Unsent says that the request never left, so that it costs nothing.
 	Unsent bool `json:"unsent,omitempty"`
 	// Inconclusive says that the outcome tells nothing of the instance's health:

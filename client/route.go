@@ -51,6 +51,8 @@ type RouteAnswer struct {
 	guard.Placement
 	// Budget says whether the service has a budget, which no caller may spend blind. It is nil if the daemon doesn't say.
 	Budget *bool `json:"budget,omitempty"`
+	// Knows lists the fields that the granter takes and an older one doesn't: "session", and a report's "open".
+	Knows []string `json:"knows,omitempty"`
 	// Raw is the answer as a Client got it, with any fields newer than this package.
 	Raw json.RawMessage `json:"-"`
 }

@@ -62,6 +62,8 @@ type Policy struct {
 	NoProbe bool
 	// Quotas is what the config says of an instance's quotas. Those with a limit are counted.
 	Quotas []DeclaredQuota
+	// PricePerMillion gives the dollars that a million of each unit cost.
+	PricePerMillion Amounts
 }
 
 // DefaultPolicy is the policy of a service block that sets nothing.

@@ -38,6 +38,11 @@ type Quota struct {
 	SeenWindowS *float64 `json:"seen_window_s,omitempty"`
 	// BurnPerS is the guard's estimate, net of refill. Probes leave it nil.
 	BurnPerS *float64 `json:"burn_per_s,omitempty"`
+	// OtherResource marks the quota of a part of the service, such as GitHub's search. Its unit
+	// is that part's name. It binds only a need that names it, and is no part of the headroom.
+	OtherResource bool `json:"other_resource,omitempty"`
+	// Evidence is set, to EvidenceLearned, only for a limit that nobody has stated.
+	Evidence Evidence `json:"evidence,omitempty"`
 }
 
 // Validate says why the quota's figures can't be used, if they can't.
@@ -91,6 +96,8 @@ type Reading struct {
 	Reported bool
 	// Quotas holds at least one quota when the state is Measured. It need not hold them all.
 	Quotas []Quota
+	// Status is the answer's HTTP status, or 0 if it had none.
+	Status int
 	// ResetS is how long a Throttled instance said to wait.
 	ResetS *float64
 	// Unavailable is true when a refusal is the instance's own, as a 503 is, and not its quota's.
@@ -158,6 +165,9 @@ func (r Reading) Served() bool { return r.State == Measured || r.State == Unknow
 func Binding(quotas []Quota) int {
 	best := -1
 	for i, q := range quotas {
+		if q.OtherResource || q.Evidence == EvidenceLearned {
+			continue
+		}
 		if best < 0 {
 			best = i
 			continue

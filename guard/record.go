@@ -54,6 +54,8 @@ const (
 	EvidenceProbe  Evidence = "probe"
 	EvidenceReport Evidence = "report"
 	EvidenceCount  Evidence = "count"
+	// EvidenceLearned is a limit worked out from refusals. It never verifies an instance.
+	EvidenceLearned Evidence = "learned"
 )
 
 // Action is what a caller should do.
@@ -78,6 +80,8 @@ type Directive struct {
 	MaxPerS *float64 `json:"max_per_s,omitempty"`
 	// Until goes with ActionDefer.
 	Until time.Time `json:"until,omitzero"`
+	// Why is one sentence on what keeps a task from being placed. Only a route's answer has it.
+	Why string `json:"why,omitempty"`
 }
 
 // Defer tells a caller to ask again at some time.

@@ -11,6 +11,8 @@ import (
 const (
 	MaxNeed  = 1e12
 	MaxUnits = 16
+	// MaxSession is in bytes.
+	MaxSession = 128
 )
 
 // Amounts maps units, such as "requests" or "tokens", to how many.
@@ -41,6 +43,10 @@ type Task struct {
 	MaxTier string `json:"max_tier,omitempty"`
 	// Split lets several instances share the task, and lets a part stay unplaced.
 	Split bool `json:"split,omitempty"`
+	// Session names a conversation, which stays on one instance while that has room.
+	Session string `json:"session,omitempty"`
+	// FirstTurn says that the session has nothing cached yet, so its instance is not worth a wait.
+	FirstTurn bool `json:"first_turn,omitempty"`
 	// Waits is true for a caller that waits for all of the need, and UseReserve for one that may draw on min_headroom_pct.
 	Waits, UseReserve bool `json:"-"`
 }
@@ -49,6 +55,9 @@ type Task struct {
 func (t Task) Validate(p Policy) error {
 	if len(t.Need) > MaxUnits {
 		return fmt.Errorf("need has %d units, more than the limit of %d", len(t.Need), MaxUnits)
+	}
+	if len(t.Session) > MaxSession {
+		return fmt.Errorf("session has %d bytes, more than the limit of %d: send a hash of it", len(t.Session), MaxSession)
 	}
 	total := 0.0
 	for _, unit := range slices.Sorted(maps.Keys(t.Need)) {

@@ -30,6 +30,8 @@ type Call struct {
 	Used    guard.Amounts
 	// Unsent is true if it never left, and Inconclusive if its outcome says nothing of the instance.
 	Unsent, Inconclusive bool
+	// Open is true if the call goes on.
+	Open bool
 }
 
 // Health is what the call says of its instance.

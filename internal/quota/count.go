@@ -22,6 +22,8 @@ const (
 type count struct {
 	guard.DeclaredQuota
 	ofEndpoint bool
+	// charged is true once anything has been spent, even if that was given back.
+	charged bool
 	// spent is the sum of all its changes. The copy covers it, with what is held, up to covered and until coveredUntil.
 	spent, covered       float64
 	usedAt, coveredUntil time.Time
@@ -93,6 +95,7 @@ func (q *Quota) spend(amount float64, at time.Time) {
 	if amount > 0 {
 		q.limiter.Spend(amount, at)
 		q.count.spent += amount
+		q.count.charged = true
 		q.noteUse(at)
 	}
 }

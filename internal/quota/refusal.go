@@ -20,6 +20,8 @@ type Refusal struct {
 	// Stated is true if the instance itself asked for that wait.
 	Stated bool
 	Source guard.Evidence
+	// Status is the HTTP status of the last of them.
+	Status int
 
 	// sentAt is of the latest request that was served or refused, and turnedAt of the one that began or ended the run.
 	sentAt, turnedAt time.Time
@@ -65,7 +67,7 @@ func (f *Refusal) refuse(r guard.Reading) {
 		f.Since, f.turnedAt = r.Held(), sent
 	}
 	f.At, f.Source, f.cameBack = timetable.Latest(f.At, r.Held()), r.Source(), r.At
-	f.sentAt = timetable.Latest(f.sentAt, sent)
+	f.sentAt, f.Status = timetable.Latest(f.sentAt, sent), r.Status
 }
 
 // Refusal gives the refusal that is evidence now, and when it stops being that. It is nil if there is none.

@@ -187,6 +187,15 @@ func (p *Pool) ThresholdCapped(k guard.Key) bool {
 	return m != nil && m.Owned && m.assessment.capped
 }
 
+// Headroom is the headroom and threshold of an owned instance's Record, at less cost. The headroom is -1 when it is unknown.
+func (p *Pool) Headroom(k guard.Key) (headroom, threshold float64) {
+	m := p.byKey[k]
+	if !m.deciding() || !m.assessment.known {
+		return -1, m.ReservePct()
+	}
+	return m.assessment.headroom, m.assessment.threshold
+}
+
 // deciding reports whether the member's routing is worked out here and now.
 func (m *member) deciding() bool { return m.Owned && m.waitUntil.IsZero() }
 

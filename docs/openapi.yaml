@@ -184,6 +184,7 @@ components:
         instances: {type: array, items: {type: string}, description: With `use_backup`.}
         max_per_s: {type: number, description: With `throttle`.}
         until: {type: string, format: date-time, description: With `defer`.}
+        why: {type: string, description: "One sentence on what keeps a task from being placed. Only a route's answer has it."}
 
     RouteRequest:
       type: object
@@ -198,6 +199,8 @@ components:
         wait: {type: string, default: 0s, description: "How long to wait for room, up to `10m`."}
         priority: {type: integer, minimum: 0, maximum: 100, default: 0, description: "The higher goes first. From the service's `reserve_priority` up, a task may use `min_headroom_pct` too."}
         caller: {type: string, maxLength: 64, description: "Who asks, in up to 64 bytes. At one priority, callers get equal shares."}
+        session: {type: string, maxLength: 128, description: "Names a conversation, in up to 128 bytes. It stays on the instance of its last grant whenever that has room within a second."}
+        first_turn: {type: boolean, default: false, description: "The session has nothing cached yet, so it doesn't wait for its instance."}
 
     RouteAnswer:
       type: object
@@ -206,6 +209,7 @@ components:
         reservation: {type: string, description: Absent when nothing was reserved.}
         expires_at: {type: string, format: date-time}
         budget: {type: boolean, description: "Whether the service has a budget, which a client must not spend while the daemon is down."}
+        knows: {type: array, items: {type: string}, description: "Has `session` if the granter takes `session` and `first_turn`, and `open` if it takes a report's `open`. Send those only once they are listed."}
         grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
         unplaced: {$ref: "#/components/schemas/Amounts"}
         unreported: {type: array, items: {$ref: "#/components/schemas/Unreported"}}
@@ -240,7 +244,7 @@ components:
         Other fields are skipped, a number may be quoted, and null, "" and "-" mean no value.
       required: [status]
       properties:
-        reservation: {type: string, description: "One of a single grant, which this ends. A later report on it that brings `used` only corrects the cost."}
+        reservation: {type: string, description: "One of a single grant, which this ends unless it is `open`. A later report on it that brings `used` only corrects the cost."}
         address: {type: string, description: "The instance's host and port. Add `service` if several have it."}
         service: {type: string}
         node: {type: string}
@@ -250,6 +254,8 @@ components:
         at: {type: number, description: "When the request was sent, in epoch seconds. By default its grant's time, else the report's arrival."}
         age_s: {type: number, description: "The same, in seconds before the report arrives."}
         used: {$ref: "#/components/schemas/Amounts"}
+        open: {type: boolean, description: "The call goes on. The headers are read, the reservation is renewed for its `reserve`, and no request is counted."}
+        body: {type: string, description: "The first 2 KiB of the body of a 429, 503 or 529, for a wait that is stated only there. It is parsed and dropped."}
         unsent: {type: boolean, description: "Beside a reservation: the request never left, so it costs nothing."}
         inconclusive: {type: boolean, description: "Beside a reservation: the outcome says nothing of the instance's health, as when the caller cancelled."}
 
@@ -307,7 +313,7 @@ components:
         current_traffic_estimate_pct: {type: number, description: "The expected traffic, as a share of the quota."}
         quotas: {type: array, items: {$ref: "#/components/schemas/Quota"}}
         discovery_health_check_type_signature: {type: string, enum: [capacity_probe, readiness_probe, liveness_ping], description: "The kind of check behind the verdict."}
-        evidence: {type: string, enum: [probe, report, count], description: "Where the figures came from."}
+        evidence: {type: string, enum: [probe, report, count, learned], description: "Where the figures came from."}
         endpoint_capacity_tier: {type: string}
         resource_priority_score: {type: integer, minimum: 0, maximum: 100}
         discovery_capacity_directive: {$ref: "#/components/schemas/Directive"}
@@ -338,6 +344,8 @@ components:
         window_s: {type: number}
         seen_window_s: {type: number, description: "A window that is not stated, as it has been seen, where the service has weights."}
         burn_per_s: {type: number, description: "How fast it is being used."}
+        other_resource: {type: boolean, description: "It limits a part of the service, such as GitHub's `search`. It binds only a need that names it, and is no part of the headroom."}
+        evidence: {type: string, enum: [learned], description: "Nobody has stated this limit: it was worked out from refusals."}
 
     Registry:
       type: object

@@ -82,7 +82,7 @@ func (a *answer) cached() *failure {
 
 // peek gives the start of the body in lower case, and leaves the body to be read again.
 func (a *answer) peek() []byte {
-	if a.peeked || a.body == http.NoBody {
+	if a.peeked {
 		return a.start
 	}
 	var raw bytes.Buffer

@@ -28,7 +28,7 @@ func BenchmarkHeaders(b *testing.B) {
 			b.ReportAllocs()
 			header := headerOf(lines)
 			for b.Loop() {
-				if e.Read(c.Status, header, caseClock()).State != guard.Measured {
+				if e.Read(c.Status, header, "", caseClock()).State != guard.Measured {
 					b.Fatal("not measured")
 				}
 			}

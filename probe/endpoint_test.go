@@ -96,7 +96,7 @@ func TestReadTakesAnothersAnswerByItsHeaders(t *testing.T) {
 		{Config{Limit: limits{"requests": 10}}, 200, "X-RateLimit-Remaining: 5", halfLeft},
 		{withKey("h"), 200, `RateLimit: "` + apiKey + `";q=10;r=5`, "redacted 5/10"},
 	} {
-		got := endpointOf(t, c.cfg, Target{}).Read(c.status, headerOf(c.lines), caseClock()) // it has no address, so it is refused
+		got := endpointOf(t, c.cfg, Target{}).Read(c.status, headerOf(c.lines), "", caseClock()) // it has no address, so it is refused
 		if checkReading(t, got); summary(got) != c.want || !got.At.Equal(caseClock()) {
 			t.Errorf("%d %s: got %s at %v, want %s", c.status, c.lines, summary(got), got.At, c.want)
 		}

@@ -113,12 +113,12 @@ func (p *Prober) Close() { p.transport.close() }
 func (e *Endpoint) Probe(ctx context.Context) guard.Reading { return e.probe(ctx, nil) }
 
 // Read gives the reading of an answer that somebody else got at the given time. It reads the
-// headers, whose keys must be canonical, whatever the probe's kind, and even if the instance may
-// not be probed. It does not change header, and is safe for concurrent use.
-func (e *Endpoint) Read(status int, header http.Header, at time.Time) (reading guard.Reading) {
-	defer func() { reading.At = at }()
+// headers, whose keys must be canonical, and any of the decoded body, whatever the probe's kind, and
+// even if the instance may not be probed. It does not change header, and is safe for concurrent use.
+func (e *Endpoint) Read(status int, header http.Header, body string, at time.Time) (reading guard.Reading) {
+	defer func() { reading.At, reading.Status = at, status }()
 	defer survivePanic(&reading)
-	a := answer{status: status, header: header, body: http.NoBody, at: at, limits: e.settings.limits}
+	a := answer{status: status, header: header, start: []byte(strings.ToLower(body)), peeked: true, at: at, limits: e.settings.limits}
 	reading = e.prober.interpret(&a, headersKind{})
 	// A remainder of 0 gives no headroom without its limit, but says that the next request will be refused.
 	if a.emptyWait.sent && reading.State != guard.Throttled {
@@ -176,6 +176,6 @@ func (e *Endpoint) probe(ctx context.Context, n *notes) (reading guard.Reading) 
 	if len(p.cfg.Quotas) == 0 || reading.State != guard.Measured {
 		a.secrets.conceal(reading.Quotas)
 	}
-	reading.At = a.at
+	reading.At, reading.Status = a.at, a.status
 	return reading
 }

@@ -65,7 +65,7 @@ func TestRefusalsOfAWaitNameTheirCause(t *testing.T) {
 	for body, cause := range map[string]string{
 		`{"priority": "high"}`: "priority has a JSON string where it takes a whole number from 0 to 100",
 		`{"wait": 20}`:         "wait has a JSON number where it takes a string",
-		`{"timeout": "20s"}`:   "wait, priority and caller",
+		`{"timeout": "20s"}`:   "wait, priority, caller, session",
 	} {
 		send(t, http.MethodPost, route, strings.NewReader(body)).want(t, http.StatusBadRequest, cause)
 	}

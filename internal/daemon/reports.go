@@ -33,7 +33,7 @@ type mail struct {
 }
 
 func (m *mail) count(r report.Report, call granting.Call) {
-	if !r.Repeat {
+	if !r.Repeat && !r.Open {
 		if m.requests++; call.Reading.State == guard.Throttled && !call.Reading.Answered {
 			m.refusals++
 		}
@@ -80,7 +80,7 @@ func (d *Daemon) report(r report.Report, takes func(*addressee) bool, now time.T
 
 // callOf reads a report as a probe of its instance would be read. endpoint is nil for an instance that is gone.
 func callOf(r report.Report, endpoint *probe.Endpoint, now time.Time) granting.Call {
-	reading, sentAt := guard.Reading{State: guard.Unknown}, cmp.Or(r.SentAt, now)
+	reading, sentAt := guard.Reading{State: guard.Unknown, Status: r.Status}, cmp.Or(r.SentAt, now)
 	if endpoint != nil {
 		// A reset is counted from Date to allow for the instance's clock. Where that is right, ours is finer, and is of the request.
 		if date := r.Header.Get("Date"); date != "" {
@@ -88,10 +88,10 @@ func callOf(r report.Report, endpoint *probe.Endpoint, now time.Time) granting.C
 				r.Header.Del("Date")
 			}
 		}
-		reading = endpoint.Read(r.Status, r.Header, sentAt)
+		reading = endpoint.Read(r.Status, r.Header, r.Body, sentAt)
 	}
 	reading.Reported, reading.At, reading.SentAt = true, now, r.SentAt
-	return granting.Call{Status: r.Status, Reading: reading, Used: r.Used, Unsent: r.Unsent, Inconclusive: r.Inconclusive}
+	return granting.Call{Status: r.Status, Reading: reading, Used: r.Used, Unsent: r.Unsent, Inconclusive: r.Inconclusive, Open: r.Open}
 }
 
 // Settle returns once all that has been reported is applied, and stored where a count needs that.

@@ -18,6 +18,9 @@ import (
 // probeWait is the longest that a caller waits for fresh readings.
 const probeWait = 2 * time.Second
 
+// Knows lists the fields that this release takes, and afd00d3 refuses or misreads.
+func Knows() []string { return []string{"session", "open"} }
+
 // Route finds room for a task, and reserves what it grants. It first probes where it has no fresh
 // reading and the budget allows, and then waits its turn, for as long as the request says.
 func (d *Daemon) Route(ctx context.Context, req client.RouteRequest) (client.RouteAnswer, error) {
@@ -119,6 +122,7 @@ func (d *Daemon) answer(requests []*granting.Request, now time.Time) {
 			w.stored = d.keeper.Covering(task || d.core.Book.Unsaved())
 		}
 		r.Answer.Budget = new(service.HasBudget())
+		r.Answer.Knows = Knows()
 		close(w.answered)
 	}
 }

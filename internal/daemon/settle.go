@@ -27,7 +27,7 @@ func (d *Daemon) inherit(id string, now time.Time) (early, inherited bool) {
 // settle takes a report on a reservation. Whoever owns the instance, the grant is this daemon's.
 func (d *Daemon) settle(r report.Report, now time.Time) report.Outcome {
 	if early, _ := d.inherit(r.Reservation, now); early {
-		r = report.Report{Reservation: strings.Clone(r.Reservation), Status: r.Status, Used: r.Used, Unsent: r.Unsent, Inconclusive: r.Inconclusive}
+		r = report.Report{Reservation: strings.Clone(r.Reservation), Status: r.Status, Used: r.Used, Unsent: r.Unsent, Inconclusive: r.Inconclusive, Open: r.Open}
 		d.early = append(d.early[max(0, len(d.early)+1-granting.MaxReservations):], r)
 		return report.Corrected
 	}
@@ -43,7 +43,7 @@ func (d *Daemon) settle(r report.Report, now time.Time) report.Outcome {
 	}
 	// What the call cost counts even where what it says of its instance does not.
 	if in != nil && !in.block.Reports {
-		if !r.Unsent {
+		if !r.Unsent && !r.Open {
 			d.core.Granter.Release(r.Reservation, now)
 		}
 		d.core.Granter.Settle(r.Reservation, callOf(r, nil, now), now)

@@ -28,7 +28,7 @@ func (p *Daemon) setAlone(ctx context.Context, r *roster, cutOff bool) {
 
 // takeAlone applies a report here, as a granter would, and passes it on to its owner.
 func (p *Daemon) takeAlone(c *parcel) {
-	outcome := p.ReportToGranter(context.Background(), c.read(c.arrival), c.arrival)
+	outcome := p.ReportToGranter(context.Background(), c.read(c.arrival, c.open), c.arrival)
 	if outcome == report.Corrected {
 		c.done(report.Accepted)
 		return

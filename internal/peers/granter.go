@@ -29,6 +29,8 @@ type granter struct {
 type standing struct {
 	// granter is the last that was found, nil before the first.
 	*granter
+	// knows is the newer fields that it said it takes.
+	knows []string
 	// reached is false from a call that failed until it, or another, says that it grants.
 	reached bool
 	// missed is why the last look failed, and fault the same if waiting won't mend that.
@@ -146,7 +148,7 @@ func candidate(r *roster, was standing, tries int) string {
 // greet asks a peer whether it grants, and for its counts. It hands over data_dir's first, so no grant through this daemon misses them.
 func (p *Daemon) greet(ctx context.Context, r *roster, address string, was standing) {
 	if address == "" {
-		p.granter.set(standing{granter: was.granter})
+		p.granter.set(standing{granter: was.granter, knows: was.knows})
 		return
 	}
 	hello := greeting{Counts: p.CountsQuotas() && address != p.self}
@@ -161,7 +163,7 @@ func (p *Daemon) greet(ctx context.Context, r *roster, address string, was stand
 	bounded, cancel := both(ctx, r.ctx, callTimeout)
 	defer cancel()
 	answer, err := p.ask(bounded, address, message{Greeting: &hello})
-	next := standing{granter: was.granter, reached: true}
+	next := standing{granter: was.granter, knows: answer.Knows, reached: true}
 	if err == nil && (was.granter == nil || was.address != address) {
 		next.granter = &granter{address: address}
 		next.ctx, next.replace = context.WithCancel(context.Background())
@@ -172,7 +174,7 @@ func (p *Daemon) greet(ctx context.Context, r *roster, address string, was stand
 	case err != nil && errors.Is(bounded.Err(), context.Canceled):
 		return // the roster has changed
 	case err != nil:
-		next = standing{granter: was.granter, missed: fmt.Errorf("ask the granter at %.300q: %w", address, err)}
+		next = standing{granter: was.granter, knows: was.knows, missed: fmt.Errorf("ask the granter at %.300q: %w", address, err)}
 		if lasting(err) && address == r.Granter {
 			// Its status is not for this daemon's callers: their token, for one, was right.
 			if next.fault = errors.New(next.missed.Error()); was.fault == nil {

@@ -32,9 +32,10 @@ type message struct {
 	Loan     *loan     `json:"loan,omitempty"`
 }
 
-// reply has the field that answers its message.
+// reply has the fields that answer its message.
 type reply struct {
 	Counts   map[string]quota.Count `json:"counts,omitempty"`
+	Knows    []string               `json:"knows,omitempty"`
 	Outcomes []report.Outcome       `json:"outcomes,omitempty"`
 	Places   []place                `json:"places,omitempty"`
 	Lent     *lent                  `json:"lent,omitempty"`
@@ -104,6 +105,7 @@ func (p *Daemon) answer(ctx context.Context, m message) (r reply, err error) {
 	arrival := time.Now()
 	switch {
 	case m.Greeting != nil:
+		r.Knows = daemon.Knows()
 		r.Counts, err = p.welcome(ctx, *m.Greeting)
 	case m.Reports != nil:
 		r.Outcomes, err = p.receive(ctx, *m.Reports, arrival)

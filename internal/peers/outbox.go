@@ -186,7 +186,11 @@ func (p *Daemon) send(ctx context.Context, address string, parcels []*parcel, to
 	b := batch{From: p.boot, ToGranter: toGranter, KnowsCorrected: true}
 	for _, c := range parcels {
 		c.Age = time.Since(c.arrival)
-		b.Lines = append(b.Lines, c.line)
+		l := c.line
+		if c.open {
+			l = line{Open: &c.line}
+		}
+		b.Lines = append(b.Lines, l)
 	}
 	if answer, err := p.ask(ctx, address, message{Reports: &b}); err == nil && len(answer.Outcomes) == len(parcels) {
 		return answer.Outcomes

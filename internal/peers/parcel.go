@@ -51,6 +51,10 @@ type line struct {
 	Used         guard.Amounts `json:"used,omitempty"`
 	Unsent       bool          `json:"unsent,omitempty"`
 	Inconclusive bool          `json:"inconclusive,omitempty"`
+	Body         string        `json:"body,omitempty"`
+	// Open wraps a report of a call that goes on, and is then the only field set. afd00d3, which would
+	// take that report for the call's last, sees one that names no instance.
+	Open *line `json:"open,omitempty"`
 	// Age is how long ago the first daemon got it, and Sent, if it says, how long before that its request was sent.
 	Age  time.Duration  `json:"age_ns"`
 	Sent *time.Duration `json:"sent_ns,omitempty"`
@@ -59,8 +63,9 @@ type line struct {
 }
 
 // read gives the report. The daemon changes its headers, and a line may be sent again.
-func (l line) read(arrival time.Time) report.Report {
+func (l line) read(arrival time.Time, open bool) report.Report {
 	r := l.report()
+	r.Open, r.Body = open, l.Body
 	r.Reservation, r.Status, r.Header, r.Used = l.Reservation, l.Status, l.Header.Clone(), l.Used.Spelled()
 	if r.Unsent, r.Inconclusive = l.Unsent, l.Inconclusive; l.Sent != nil {
 		r.SentAt = arrival.Add(-max(0, *l.Sent))
@@ -71,6 +76,7 @@ func (l line) read(arrival time.Time) report.Report {
 // parcel is a report on its way: to the granter, and then to the owner.
 type parcel struct {
 	line
+	open    bool
 	arrival time.Time
 	// size is about what it takes, in memory and as JSON.
 	size int
@@ -85,14 +91,14 @@ type parcel struct {
 // newParcel copies all that it keeps, or a short report would hold on to a long body.
 func newParcel(r report.Report, arrival time.Time, done func(report.Outcome)) *parcel {
 	const overhead = 64
-	c := &parcel{arrival: arrival, done: done, size: 8 * overhead}
+	c := &parcel{open: r.Open, arrival: arrival, done: done, size: 8 * overhead}
 	keep := func(s string) string {
 		c.size += len(s) + overhead/4
 		return strings.Clone(s)
 	}
 	c.name = name{Service: keep(r.Service), Address: keep(r.Address), Node: keep(r.Node), ID: keep(r.ID)}
 	c.Reservation, c.Status, c.Header, c.Used = keep(r.Reservation), r.Status, make(http.Header, len(r.Header)), make(guard.Amounts, len(r.Used))
-	c.Unsent, c.Inconclusive = r.Unsent, r.Inconclusive
+	c.Unsent, c.Inconclusive, c.Body = r.Unsent, r.Inconclusive, keep(r.Body)
 	for key, values := range r.Header {
 		key, c.size = keep(key), c.size+overhead
 		for _, value := range values {
@@ -129,8 +135,12 @@ func (p *Daemon) receive(ctx context.Context, b batch, now time.Time) ([]report.
 	}
 	outcomes := make([]report.Outcome, len(b.Lines))
 	for i, l := range b.Lines {
+		open := l.Open != nil
+		if open {
+			l = *l.Open
+		}
 		arrival, key := now.Add(-max(0, l.Age)), seenKey{b.From, l.Seq}
-		r := l.read(arrival)
+		r := l.read(arrival, open)
 		switch {
 		case !report.ValidUsed(r.Used):
 			outcomes[i] = report.Malformed

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"syscall"
 	"time"
 
@@ -59,10 +60,15 @@ func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client
 		if err != nil {
 			return client.RouteAnswer{}, err
 		} else if g == nil {
-			return client.RouteAnswer{Placement: guard.Placement{Unplaced: request.Need, Directive: guard.Defer(time.Now().Add(askAgainAfter))}}, nil
+			directive := guard.Defer(time.Now().Add(askAgainAfter))
+			directive.Why = "No daemon can grant this now: the peers are electing a granter."
+			return client.RouteAnswer{Placement: guard.Placement{Unplaced: request.Need, Directive: directive}, Knows: p.granter.now().knows}, nil
 		}
 		if wait > 0 {
 			request.Wait = max(wait-time.Since(began), time.Millisecond).String()
+		}
+		if g.address != p.self && !slices.Contains(p.granter.now().knows, "session") {
+			request.Session, request.FirstTurn = "", false
 		}
 		var answer client.RouteAnswer
 		answered, err := p.atGranter(ctx, g, request.WaitDuration(), func(ctx context.Context, to api.Granter) (err error) {

@@ -37,7 +37,8 @@ func (l *line) appendAttempts(reports []Report) ([]Report, *fault) {
 		}
 		if n := len(reports); n > 0 {
 			// An attempt that was retried has only its status, and ends no reservation.
-			reports[n-1].Header, reports[n-1].Used, reports[n-1].Reservation = nil, nil, ""
+			retried := reports[n-1]
+			reports[n-1] = Report{Address: retried.Address, Service: retried.Service, Key: retried.Key, Status: retried.Status, SentAt: retried.SentAt}
 		}
 		reports = append(reports, attempt.Report)
 	}

@@ -96,6 +96,10 @@ func (l *line) set(field string, value gjson.Result, now time.Time) (failed *fau
 		failed = l.setHeaders(value)
 	case "used":
 		failed = l.setUsed(value)
+	case "body":
+		l.Body, failed = scalar(field, value)
+	case "open":
+		l.Open, failed = boolean(field, value)
 	case "unsent":
 		l.Unsent, failed = boolean(field, value)
 	case "inconclusive":

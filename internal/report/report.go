@@ -27,13 +27,17 @@ type Report struct {
 	Used   guard.Amounts
 	// Unsent is true if the request never left. Inconclusive is true if its outcome says nothing of the instance's health.
 	Unsent, Inconclusive bool
+	// Open is true if the call goes on.
+	Open bool
+	// Body is the start of a refusal's body. It may quote a prompt, so it is never logged or stored.
+	Body string
 	// Repeat is true if this daemon has counted it as traffic before.
 	Repeat bool
 }
 
 // Sink applies reports. The daemon is one.
 type Sink interface {
-	// Report may be called from any goroutine. It keeps no part of r.Header.
+	// Report may be called from any goroutine. It keeps no part of r.Header or r.Body.
 	Report(r Report, now time.Time) Outcome
 	// Settle returns once all that was reported so far is applied and, where it must be, stored.
 	Settle(ctx context.Context) error

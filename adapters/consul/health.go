@@ -45,6 +45,7 @@ type healthEntry struct {
 		ID, Service, Address string
 		Kind                 api.ServiceKind
 		Port                 int
+		Ports                api.ServicePorts
 		Tags                 []string
 		Meta                 map[string]string
 		Weights              api.AgentWeights
@@ -87,6 +88,8 @@ func (c *client) readPool(ctx context.Context, service string, params url.Values
 }
 
 func (e *healthEntry) sighting(service string, cached recordCache) sighting {
+	// From Consul 1.22, a service may have a list of named ports in place of one.
+	e.Service.Port = api.AgentService{Port: e.Service.Port, Ports: e.Service.Ports}.DefaultPort()
 	ownable := e.Service.Kind != api.ServiceKindConnectProxy
 	s := sighting{ownable: ownable, external: e.Node.Meta.External == "true", Instance: adapters.Instance{
 		Key:     guard.Key{Node: e.Node.Node, ID: e.Service.ID},

@@ -47,6 +47,8 @@ type Task struct {
 	Session string `json:"session,omitempty"`
 	// FirstTurn says that the session has nothing cached yet, so its instance is not worth a wait.
 	FirstTurn bool `json:"first_turn,omitempty"`
+	// Avoid lists the ids of instances that get no grant while another could, such as one that has just failed this call.
+	Avoid []string `json:"avoid,omitempty"`
 	// Waits is true for a caller that waits for all of the need, and UseReserve for one that may draw on min_headroom_pct.
 	Waits, UseReserve bool `json:"-"`
 }

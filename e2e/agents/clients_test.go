@@ -13,6 +13,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -32,6 +33,8 @@ const (
 	python     = "../../.tools/python/bin/python"
 )
 
+var newerField = regexp.MustCompile(`"(session|first_turn|avoid)"`)
+
 // scene is one deployment and a daemon. Its call, which needs 9 tokens, reaches the daemon through a proxy that keeps the bodies.
 type scene struct {
 	*testing.T
@@ -44,7 +47,7 @@ type scene struct {
 	ignoredAs atomic.Pointer[string]
 	// stopAtReport makes the daemon stop as the next report comes. comeBack starts it once a request has missed it.
 	stopAtReport, comeBack atomic.Bool
-	// older hides `budget` from the daemon's answers, as the last release has none.
+	// older plays the last release, which has no `budget` or `knows` in its answers, and refuses a route's newer fields.
 	older atomic.Bool
 	// process is the daemon's, across restarts.
 	process atomic.Pointer[testbed.Process]
@@ -75,6 +78,7 @@ func (s *scene) start(services string) {
 		body, err := io.ReadAll(resp.Body)
 		if s.older.Load() {
 			body = bytes.Replace(body, []byte(`"budget"`), []byte(`"hidden"`), 1)
+			body = bytes.Replace(body, []byte(`"knows"`), []byte(`"other"`), 1)
 		}
 		resp.Body = io.NopCloser(bytes.NewReader(body))
 		return err
@@ -91,7 +95,13 @@ func (s *scene) start(services string) {
 				w = httptest.NewRecorder()
 			}
 		}
-		r.Body = io.NopCloser(bytes.NewReader(testbed.Must(io.ReadAll(io.TeeReader(r.Body, kept)))))
+		body := testbed.Must(io.ReadAll(r.Body))
+		testbed.Must(kept.Write(body))
+		if field := newerField.Find(body); field != nil && s.older.Load() {
+			http.Error(w, fmt.Sprintf(`{"error": %q}`, "unknown field "+string(field)), http.StatusBadRequest)
+			return
+		}
+		r.Body = io.NopCloser(bytes.NewReader(body))
 		proxy.ServeHTTP(w, r)
 	}))
 	// Drivers keep a client for each address, so no port may come up twice.
@@ -187,7 +197,7 @@ var behaviours = map[string]func(*scene){
 			s.Errorf("reported %v", report.Headers)
 		}
 		var asked client.RouteRequest
-		if err := json.Unmarshal([]byte(s.routes.String()), &asked); err != nil || asked.Need["tokens"] != 9 || (options{asked.Wait, asked.Priority, asked.Caller}) != s.Options {
+		if err := json.Unmarshal([]byte(s.routes.String()), &asked); err != nil || asked.Need["tokens"] != 9 || (options{asked.Wait, asked.Priority, asked.Caller, asked.Reserve}) != s.Options {
 			s.Errorf("asked %s", s.routes.String())
 		}
 	},

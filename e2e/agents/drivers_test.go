@@ -36,6 +36,7 @@ type call struct {
 	Cost float64 `json:"cost"`
 	// Library is for the programs that have several.
 	Library string `json:"library"`
+	line
 }
 
 type endpoint struct {
@@ -47,6 +48,7 @@ type options struct {
 	Wait     string `json:"wait,omitempty"`
 	Priority int    `json:"priority,omitempty"`
 	Caller   string `json:"caller,omitempty"`
+	Reserve  string `json:"reserve,omitempty"`
 }
 
 type outcome struct{ Text, Error, Log string }

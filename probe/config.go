@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"strings"
 	"time"
+
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // The kinds of probe.
@@ -56,13 +58,7 @@ type Config struct {
 }
 
 // TLS is how an https probe verifies an instance and identifies itself.
-type TLS struct {
-	// CAFile replaces the system's authorities.
-	CAFile     string
-	CertFile   string
-	KeyFile    string
-	ServerName string
-}
+type TLS = setting.TLS
 
 // QuotaSpec says where one quota's figures are. Each figure is a plain
 // number, or else a gjson path (json) or a series selector (prometheus). Two

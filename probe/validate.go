@@ -104,9 +104,11 @@ func (v *validation) allowedHosts(at string, entries []string) setting.Hosts {
 func (v *validation) tls(c Config) *tls.Config {
 	at, t := "tls", c.TLS
 	v.check(t == TLS{} || !strings.EqualFold(c.Scheme, "http"), at, "", `has no effect with scheme = "http"`)
-	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
-	if fault, ok := errors.AsType[*setting.Error](setting.LoadTLS(config, t.CAFile, t.CertFile, t.KeyFile)); ok {
+	config, err := t.Load()
+	if fault, ok := errors.AsType[*setting.Error](err); ok {
 		v.check(false, at, fault.Key, "%v", fault.Problem)
+		return nil
 	}
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(0)
 	return config
 }

@@ -53,17 +53,8 @@ type Config struct {
 	KeepHeartbeat bool
 }
 
-// TLS names the files that secure the connection. Setting any field makes
-// https the scheme of an address that has none.
-type TLS struct {
-	CAFile string
-	// CertFile and KeyFile are for mutual TLS. They are read for each new connection.
-	CertFile string
-	KeyFile  string
-	// ServerName is the name to expect in the agent's certificate, if not the address's host.
-	ServerName         string
-	InsecureSkipVerify bool
-}
+// TLS secures the connection. Setting any field makes https the scheme of an address that has none.
+type TLS = setting.TLS
 
 // Validate says what is wrong with the settings, if anything. It reads no file.
 func (c Config) Validate() error {

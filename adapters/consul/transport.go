@@ -16,7 +16,6 @@ import (
 
 	"github.com/hashicorp/consul/api"
 
-	"github.com/capsync/capsync/internal/setting"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -97,26 +96,30 @@ func (t *transport) loadToken() (changed bool, err error) {
 	return *t.token.Swap(&token) != token, nil
 }
 
+// newTLSConfig takes what c leaves empty from the variables that Consul's CLI reads.
 func newTLSConfig(c TLS) (*tls.Config, error) {
 	verify, err := strconv.ParseBool(cmp.Or(os.Getenv(api.HTTPSSLVerifyEnvName), "true"))
 	if err != nil {
 		return nil, fmt.Errorf("%s is %q, not true or false", api.HTTPSSLVerifyEnvName, os.Getenv(api.HTTPSSLVerifyEnvName))
 	}
-	settings := api.TLSConfig{
-		Address:            cmp.Or(c.ServerName, os.Getenv(api.HTTPTLSServerName)),
-		InsecureSkipVerify: c.InsecureSkipVerify || !verify,
+	c.InsecureSkipVerify = c.InsecureSkipVerify || !verify
+	c.CAFile = cmp.Or(c.CAFile, os.Getenv(api.HTTPCAFile))
+	c.CertFile, c.KeyFile = cmp.Or(c.CertFile, os.Getenv(api.HTTPClientCert)), cmp.Or(c.KeyFile, os.Getenv(api.HTTPClientKey))
+	if (c.CertFile == "") != (c.KeyFile == "") {
+		return nil, fmt.Errorf("set %s and %s together", api.HTTPClientCert, api.HTTPClientKey)
 	}
-	caFile := cmp.Or(c.CAFile, os.Getenv(api.HTTPCAFile))
-	if caFile == "" {
-		settings.CAPath = os.Getenv(api.HTTPCAPath)
+	named := api.TLSConfig{Address: cmp.Or(c.ServerName, os.Getenv(api.HTTPTLSServerName))}
+	if c.CAFile == "" {
+		named.CAPath = os.Getenv(api.HTTPCAPath)
 	}
-	config, err := api.SetupTLSConfig(&settings)
+	// Consul's client reads a folder of authorities, and takes the port off a server's name.
+	theirs, err := api.SetupTLSConfig(&named)
 	if err != nil {
 		return nil, err
 	}
-	certFile, keyFile := cmp.Or(c.CertFile, os.Getenv(api.HTTPClientCert)), cmp.Or(c.KeyFile, os.Getenv(api.HTTPClientKey))
-	if (certFile == "") != (keyFile == "") {
-		return nil, fmt.Errorf("set %s and %s together", api.HTTPClientCert, api.HTTPClientKey)
+	config, err := c.Load()
+	if err == nil {
+		config.ServerName, config.RootCAs = theirs.ServerName, cmp.Or(config.RootCAs, theirs.RootCAs)
 	}
-	return config, setting.LoadTLS(config, caFile, certFile, keyFile)
+	return config, err
 }

@@ -35,16 +35,8 @@ type Config struct {
 	DryRun bool
 }
 
-// TLS names PEM files. The client's certificate is read again for each new connection.
-type TLS struct {
-	// CAFile replaces the system's roots.
-	CAFile string
-	// CertFile and KeyFile are the client's certificate, and go together.
-	CertFile string
-	KeyFile  string
-	// ServerName is the name to expect in the server's certificate, if not the endpoint's host.
-	ServerName string
-}
+// TLS secures the connections.
+type TLS = setting.TLS
 
 // Validate says what is wrong with the settings, if anything. It reads the TLS files.
 func (c Config) Validate() error {
@@ -57,7 +49,7 @@ func (c Config) Validate() error {
 	if _, err := c.urls(); err != nil {
 		return err
 	}
-	_, err := c.TLS.load()
+	_, err := c.tlsConfig()
 	return err
 }
 
@@ -124,11 +116,10 @@ func parseAddress(address string) (*url.URL, error) {
 	return u, nil
 }
 
-// load reads the files. With no TLS settings it gives nil.
-func (t *TLS) load() (*tls.Config, error) {
-	if t == nil {
+// tlsConfig reads the files. With no TLS settings it gives nil.
+func (c Config) tlsConfig() (*tls.Config, error) {
+	if c.TLS == nil {
 		return nil, nil
 	}
-	config := &tls.Config{ServerName: t.ServerName, MinVersion: tls.VersionTLS12}
-	return config, setting.LoadTLS(config, t.CAFile, t.CertFile, t.KeyFile)
+	return c.TLS.Load()
 }

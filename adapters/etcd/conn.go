@@ -108,7 +108,7 @@ func (c *conn) get(ctx context.Context) (*clientv3.Client, error) {
 	if client := c.client.Load(); client != nil {
 		return client, nil
 	}
-	tlsConfig, err := c.config.TLS.load()
+	tlsConfig, err := c.config.tlsConfig()
 	if err != nil {
 		return nil, err
 	}

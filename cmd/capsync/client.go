@@ -66,8 +66,8 @@ func (f *clientFlags) trust(listener config.API) (*tls.Config, error) {
 	if file == "" {
 		return nil, nil
 	}
-	trust := &tls.Config{}
-	if err := setting.LoadTLS(trust, file, "", ""); err != nil {
+	trust, err := setting.TLS{CAFile: file}.Load()
+	if err != nil {
 		return nil, fmt.Errorf("read the certificates to trust: %w", err)
 	}
 	if file == listener.CertFile && f.address == "" {

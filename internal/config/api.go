@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/capsync/capsync/internal/setting"
-	"github.com/capsync/capsync/internal/text"
 )
 
 // API is the daemon's own listener.
@@ -40,7 +39,7 @@ func (a API) TLSConfig() (*tls.Config, error) {
 	}
 	var last atomic.Pointer[tls.Certificate]
 	load := func() error {
-		cert, err := text.ReadKeyPair(a.CertFile, a.KeyFile)
+		cert, err := setting.TLS{CertFile: a.CertFile, KeyFile: a.KeyFile}.KeyPair()
 		if err != nil {
 			return setting.Errorf("tls", "has a certificate or key that is not usable: %w", err)
 		}

@@ -107,8 +107,7 @@ func (b probeBlocks) inner(block *hcl.Block, k keys, nested blocks) spot {
 }
 
 func (b probeBlocks) tls(block *hcl.Block) {
-	t := &b.service.Probe.TLS
-	b.inner(block, b.clientTLSKeys(&t.CAFile, &t.CertFile, &t.KeyFile, &t.ServerName), nil)
+	b.inner(block, b.clientTLSKeys(&b.service.Probe.TLS), nil)
 }
 
 func (b probeBlocks) quota(block *hcl.Block) {

@@ -10,6 +10,7 @@ import (
 	"github.com/capsync/capsync/adapters/consul"
 	"github.com/capsync/capsync/adapters/etcd"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // Etcd is the etcd block: one cluster, and its catalogs.
@@ -19,12 +20,12 @@ type Etcd struct {
 }
 
 // clientTLSKeys is what every client's tls block takes.
-func (d *decoder) clientTLSKeys(ca, cert, key, serverName *string) keys {
+func (d *decoder) clientTLSKeys(t *setting.TLS) keys {
 	return keys{
-		"ca_file":     into(ca, d.path),
-		"cert_file":   into(cert, d.path),
-		"key_file":    into(key, d.path),
-		"server_name": into(serverName, str),
+		"ca_file":     into(&t.CAFile, d.path),
+		"cert_file":   into(&t.CertFile, d.path),
+		"key_file":    into(&t.KeyFile, d.path),
+		"server_name": into(&t.ServerName, str),
 	}
 }
 
@@ -39,7 +40,7 @@ func (d *decoder) consul(block *hcl.Block, c *consul.Config) {
 		"mode":           into(&c.Mode, oneOf(consul.ModeAgent, consul.ModeCatalog)),
 		"on_daemon_loss": into(&c.OnDaemonLoss, oneOf(guard.Advertise, guard.Withhold)),
 	}, blocks{"tls": {decode: func(b *hcl.Block) {
-		k := d.clientTLSKeys(&c.TLS.CAFile, &c.TLS.CertFile, &c.TLS.KeyFile, &c.TLS.ServerName)
+		k := d.clientTLSKeys(&c.TLS)
 		k["insecure_skip_verify"] = into(&c.TLS.InsecureSkipVerify, boolean)
 		d.body(b.Body, k, nil)
 	}}})
@@ -59,7 +60,7 @@ func (d *decoder) etcd(block *hcl.Block) *Etcd {
 	}, blocks{
 		"tls": {decode: func(b *hcl.Block) {
 			e.TLS = &etcd.TLS{}
-			tlsAt, _ = d.body(b.Body, d.clientTLSKeys(&e.TLS.CAFile, &e.TLS.CertFile, &e.TLS.KeyFile, &e.TLS.ServerName), nil)
+			tlsAt, _ = d.body(b.Body, d.clientTLSKeys(e.TLS), nil)
 		}},
 		"catalog": {label: "format", repeats: true, decode: func(b *hcl.Block) { d.catalog(b, e) }},
 	})

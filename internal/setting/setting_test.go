@@ -54,8 +54,8 @@ func TestAnInstanceGlobMatchesAsItsRegexpDoes(t *testing.T) {
 func TestARenewedCertificateIsUsedForTheNextHandshake(t *testing.T) {
 	ca := testbed.NewCA(t)
 	certFile, keyFile := ca.Issue(t, "old")
-	var config tls.Config
-	if err := setting.LoadTLS(&config, ca.File, certFile, keyFile); err != nil {
+	config, err := setting.TLS{CAFile: ca.File, CertFile: certFile, KeyFile: keyFile}.Load()
+	if err != nil {
 		t.Fatal(err)
 	}
 	newCert, newKey := ca.Issue(t, "new")

@@ -1,39 +1,64 @@
 package setting
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 
 	"github.com/capsync/capsync/internal/text"
 )
 
-// LoadTLS gives a client's config its authorities and its certificate, where
-// their files are named. The certificate is read again for each handshake, so
-// that a renewed one needs no restart. A fault is an *Error.
-func LoadTLS(config *tls.Config, caFile, certFile, keyFile string) error {
-	if caFile != "" {
-		pem, err := text.ReadFile(caFile)
+// TLS is how a client verifies a server and identifies itself. Its files are PEM.
+type TLS struct {
+	// CAFile replaces the system's authorities.
+	CAFile string
+	// CertFile and KeyFile go together. They are read for each handshake, so a renewed certificate needs no restart.
+	CertFile, KeyFile string
+	// ServerName is the name to expect in the server's certificate, if not the address's host.
+	ServerName string
+	// InsecureSkipVerify has a key only in the consul block.
+	InsecureSkipVerify bool
+}
+
+// Load reads the files. A fault is an *Error.
+func (t TLS) Load() (*tls.Config, error) {
+	config := &tls.Config{MinVersion: tls.VersionTLS12, ServerName: t.ServerName, InsecureSkipVerify: t.InsecureSkipVerify}
+	if t.CAFile != "" {
+		pem, err := text.ReadFile(t.CAFile)
 		if err != nil {
-			return Errorf("ca_file", "cannot be read: %w", err)
+			return nil, Errorf("ca_file", "cannot be read: %w", err)
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return Errorf("ca_file", "%s holds no PEM certificate", caFile)
+			return nil, Errorf("ca_file", "%s holds no PEM certificate", t.CAFile)
 		}
 	}
 	switch {
-	case certFile == "" && keyFile == "":
-		return nil
-	case keyFile == "":
-		return Errorf("cert_file", "needs key_file: they go together")
-	case certFile == "":
-		return Errorf("key_file", "needs cert_file: they go together")
+	case t.CertFile == "" && t.KeyFile == "":
+		return config, nil
+	case t.KeyFile == "":
+		return nil, Errorf("cert_file", "needs key_file: they go together")
+	case t.CertFile == "":
+		return nil, Errorf("key_file", "needs cert_file: they go together")
 	}
-	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
-		return text.ReadKeyPair(certFile, keyFile)
+	config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return t.KeyPair() }
+	if _, err := t.KeyPair(); err != nil {
+		return nil, Errorf("cert_file", "and key_file are not usable: %w", err)
 	}
-	if _, err := config.GetClientCertificate(nil); err != nil {
-		return Errorf("cert_file", "and key_file are not usable: %w", err)
+	return config, nil
+}
+
+// KeyPair is tls.LoadX509KeyPair for files however they were saved.
+func (t TLS) KeyPair() (*tls.Certificate, error) {
+	cert, certErr := text.ReadFile(t.CertFile)
+	key, keyErr := text.ReadFile(t.KeyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return nil, err
 	}
-	return nil
+	pair, err := tls.X509KeyPair(cert, key)
+	if err != nil {
+		return nil, fmt.Errorf("load %s and %s: %w", t.CertFile, t.KeyFile, err)
+	}
+	return &pair, nil
 }

@@ -25,9 +25,9 @@ const (
 )
 
 const (
-	portHTTP, portHTTPS = 80, 443
-	maxPort             = 65535
-	maxPathLength       = 4096
+	portHTTPS     = 443
+	maxPort       = 65535
+	maxPathLength = 4096
 )
 
 // Target is an instance as its registry describes it. None of it is trusted.
@@ -78,7 +78,7 @@ func (p *Prober) Endpoint(t Target) (*Endpoint, []string) {
 		u.Scheme = "https"
 	}
 	if port == 0 && scheme != "" {
-		port = defaultPort(scheme)
+		port = setting.DefaultPort(scheme)
 	}
 	u.Host = net.JoinHostPort(host, strconv.Itoa(port))
 	e.url, e.proxy = u, p.proxyFor(u)
@@ -151,13 +151,6 @@ func parsePath(s string) (*url.URL, error) {
 	return u, nil
 }
 
-func defaultPort(scheme string) int {
-	if scheme == "https" {
-		return portHTTPS
-	}
-	return portHTTP
-}
-
 // requestHeader gives the header of each of a block's requests, which share it.
 func requestHeader(cfg Config, s *settings) http.Header {
 	header := http.Header{"User-Agent": {"capsync"}, "Cache-Control": {"no-cache"}}
@@ -185,7 +178,7 @@ func (e *Endpoint) request(ctx context.Context, nonce string) *http.Request {
 		query := slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(p string) bool { return p == "" || strings.HasPrefix(p, "nonce=") })
 		u.RawQuery = strings.Join(append(query, "nonce="+nonce), "&")
 	}
-	host := strings.TrimSuffix(u.Host, ":"+strconv.Itoa(defaultPort(u.Scheme)))
+	host := strings.TrimSuffix(u.Host, ":"+strconv.Itoa(setting.DefaultPort(u.Scheme)))
 	if e.proxy != nil && u.Scheme == "http" {
 		// net/http would send the proxy to the Host header's address, which was not checked.
 		u.Opaque = "//" + host + u.EscapedPath()

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/net/http/httpproxy"
@@ -43,13 +42,12 @@ func (v *validation) proxy(c Config) proxyChooser {
 
 // parseProxy gives nil for an empty text.
 func parseProxy(s string) (proxy *url.URL, ok bool) {
-	proxy, err := url.Parse(s)
-	if s == "" || err != nil {
+	proxy, _, err := setting.ParseAddress(s)
+	if err != nil || s != strings.TrimSpace(s) { // httpproxy takes a variable with outer spaces for no proxy at all
 		return nil, s == ""
 	}
 	_, isHost := setting.CleanHost(proxy.Hostname())
-	_, err = strconv.ParseUint(proxy.Port(), 10, 16)
-	return proxy, proxy.Scheme == "http" && isHost && (proxy.Port() == "" || err == nil) && strings.TrimPrefix(proxy.RequestURI(), "/") == ""
+	return proxy, proxy.Scheme == "http" && isHost && proxy.RequestURI() == "/"
 }
 
 // checkProxied applies the link-local rule to a target that the proxy will dial. A name that

@@ -69,8 +69,7 @@ func (v *validation) request(c Config) {
 
 // overridable checks the keys that the probe block and instance blocks share.
 func (v *validation) overridable(c Config, at string, in Instance) {
-	scheme := strings.ToLower(in.Scheme)
-	v.check(scheme == "" || scheme == "http" || scheme == "https", at, "scheme", "must be http or https")
+	v.check(setting.IsWeb(strings.ToLower(in.Scheme)), at, "scheme", "must be http or https")
 	v.check(in.Port >= 0 && in.Port <= maxPort, at, "port", "must be from 1 to %d", maxPort)
 	if in.Path != "" {
 		_, err := parsePath(in.Path)

@@ -2,10 +2,8 @@ package consul
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net"
-	"net/netip"
 	"net/url"
 	"os"
 	"strconv"
@@ -100,54 +98,28 @@ func (c Config) endpoint() (endpoint, error) {
 	if err != nil {
 		return endpoint{}, fmt.Errorf("%s is %q, not true or false", api.HTTPSSLEnvName, os.Getenv(api.HTTPSSLEnvName))
 	}
-	e, err := parseEndpoint(address, ssl || c.TLS != TLS{})
+	u, port, err := setting.ParseAddress(address)
+	given, socket, _ := strings.Cut(address, "://")
+	isSocket := strings.EqualFold(given, "unix") && socket != ""
 	switch {
-	case err != nil && strings.Contains(address, "@"):
+	case !isSocket && strings.Contains(address, "@"):
 		return endpoint{}, setting.Errorf(name, "must not hold a user name or password: set %s instead", api.HTTPAuthEnvName)
-	case err != nil:
-		return endpoint{}, setting.Errorf(name, "%q: %w", address, err)
-	case e.url.Scheme == "http" && c.TLS != TLS{}:
+	case c.TLS != TLS{} && (isSocket || err == nil && u.Scheme == "http"):
 		return endpoint{}, setting.Errorf(name, "%q is not encrypted, but tls is set: use https, or remove tls", address)
-	case ssl && e.socket == "":
-		e.url.Scheme = "https"
+	case isSocket:
+		return endpoint{url: url.URL{Scheme: "http", Host: "localhost"}, socket: socket}, nil
+	case err != nil:
+		return endpoint{}, setting.Errorf(name, "%q %w", address, err)
+	case !setting.IsWeb(u.Scheme) || u.RawQuery != "" || u.Fragment != "":
+		return endpoint{}, setting.Errorf(name, "%q: want host:port, an http or https URL with no query, or unix:///path", address)
 	}
-	return e, nil
-}
-
-func parseEndpoint(address string, secure bool) (endpoint, error) {
-	scheme, rest, hasScheme := strings.Cut(address, "://")
-	if !hasScheme {
-		scheme, rest = "http", address
-		if secure {
-			scheme = "https"
-		}
-	}
-	switch scheme = strings.ToLower(scheme); {
-	case scheme == "unix" && rest != "":
-		return endpoint{url: url.URL{Scheme: "http", Host: "localhost"}, socket: rest}, nil
-	case scheme != "http" && scheme != "https":
-		return endpoint{}, errors.New("want host:port, an http or https URL, or unix:///path")
-	}
-	if ip, err := netip.ParseAddr(rest); err == nil && ip.Is6() {
-		rest = "[" + rest + "]"
-	}
-	u, err := url.Parse(scheme + "://" + rest)
-	if err != nil {
-		return endpoint{}, errors.Unwrap(err)
-	}
-	if u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" {
-		return endpoint{}, errors.New("want a host, and no more than a port and a path after it")
-	}
-	if port, err := strconv.ParseUint(cmp.Or(u.Port(), "1"), 10, 16); err != nil || port == 0 {
-		return endpoint{}, fmt.Errorf("port %s is not from 1 to 65535", u.Port())
+	scheme, ownPort := cmp.Or(u.Scheme, "http"), "8500"
+	if ssl || c.TLS != (TLS{}) {
+		scheme, ownPort = "https", "8501"
 	}
 	// A URL without a port means 80 or 443, as behind a proxy. A bare host means Consul's own port.
-	if u.Port() == "" && !hasScheme {
-		port := "8500"
-		if secure {
-			port = "8501"
-		}
-		u.Host = net.JoinHostPort(u.Hostname(), port)
+	if port == 0 && u.Scheme == "" {
+		u.Host = net.JoinHostPort(u.Hostname(), ownPort)
 	}
 	return endpoint{url: url.URL{Scheme: scheme, Host: u.Host, Path: strings.TrimRight(u.Path, "/")}}, nil
 }

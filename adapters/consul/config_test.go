@@ -63,22 +63,22 @@ func tempFile(t *testing.T, data string) string {
 func TestBadSettingsAreNamed(t *testing.T) {
 	setEnv(t)
 	for want, cfg := range map[string]Config{
-		`mode "server"`:                 {Mode: "server"},
-		`on_daemon_loss "warn"`:         {OnDaemonLoss: guard.Warn},
-		`needs mode = "agent"`:          {Mode: ModeCatalog, OnDaemonLoss: guard.Withhold},
-		"both set":                      {Token: "a", TokenFile: "b"},
-		"SecretID alone":                {Token: "hunter2\nX: y"},
-		"together":                      {TLS: TLS{CertFile: "a"}},
-		"unix:///path":                  {Address: "ftp://agent.test"},
-		"from 1 to 65535":               {Address: "agent.test:85000"},
-		"invalid port":                  {Address: "agent.test:http"},
-		"want a host":                   {Address: "http://"},
-		"CONSUL_HTTP_AUTH":              {Address: "http://me:hunter2@agent.test"},
-		"not encrypted":                 {Address: "http://agent.test", TLS: TLS{ServerName: "a"}},
-		"no such file":                  {TokenFile: filepath.Join(t.TempDir(), "none")},
-		"the file is empty":             {TokenFile: tempFile(t, "\n")},
-		"give the SecretID":             {TokenFile: tempFile(t, "SecretID: hunter2\n")},
-		"file holds no PEM certificate": {TLS: TLS{CAFile: tempFile(t, "text")}},
+		`mode "server"`:                   {Mode: "server"},
+		`on_daemon_loss "warn"`:           {OnDaemonLoss: guard.Warn},
+		`needs mode = "agent"`:            {Mode: ModeCatalog, OnDaemonLoss: guard.Withhold},
+		"both set":                        {Token: "a", TokenFile: "b"},
+		"SecretID alone":                  {Token: "hunter2\nX: y"},
+		"together":                        {TLS: TLS{CertFile: "a"}},
+		"unix:///path":                    {Address: "ftp://agent.test"},
+		"from 1 to 65535":                 {Address: "agent.test:85000"},
+		`"agent.test:http" is not a host`: {Address: "agent.test:http"},
+		`"http://" is not a host`:         {Address: "http://"},
+		"CONSUL_HTTP_AUTH":                {Address: "http://me:hunter2@agent.test"},
+		"not encrypted":                   {Address: "http://agent.test", TLS: TLS{ServerName: "a"}},
+		"no such file":                    {TokenFile: filepath.Join(t.TempDir(), "none")},
+		"the file is empty":               {TokenFile: tempFile(t, "\n")},
+		"give the SecretID":               {TokenFile: tempFile(t, "SecretID: hunter2\n")},
+		"file holds no PEM certificate":   {TLS: TLS{CAFile: tempFile(t, "text")}},
 	} {
 		if _, err := New(cfg, nil); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("got %v, want an error with %q and without the secret", err, want)

@@ -3,11 +3,8 @@ package etcd
 import (
 	"cmp"
 	"crypto/tls"
-	"errors"
 	"net"
-	"net/netip"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -89,29 +86,9 @@ func parseEndpoint(endpoint string) (*url.URL, error) {
 	if strings.Contains(endpoint, "@") {
 		return nil, setting.Errorf("endpoints", "has one with a user name or a password: use the username and password settings")
 	}
-	u, err := parseAddress(endpoint)
-	if err != nil || strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" {
+	u, _, err := setting.ParseAddress(endpoint)
+	if err != nil || strings.Trim(u.Path, "/") != "" || u.RawQuery != "" || !setting.IsWeb(u.Scheme) {
 		return nil, setting.Errorf("endpoints", "has %q, which is not host:port or an http or https URL, such as 127.0.0.1:2379", endpoint)
-	}
-	return u, nil
-}
-
-// parseAddress reads a host, host:port or a URL. The result has a host, and a
-// usable port if it has any.
-func parseAddress(address string) (*url.URL, error) {
-	address = strings.TrimSpace(address)
-	if ip, err := netip.ParseAddr(address); err == nil && ip.Is6() {
-		return &url.URL{Host: "[" + address + "]"}, nil
-	}
-	if !strings.Contains(address, "://") {
-		address = "//" + address
-	}
-	u, err := url.Parse(address)
-	if err != nil || u.Hostname() == "" || strings.ContainsAny(u.Host, `,;"<>`) {
-		return nil, errors.New("it is not host:port or a URL")
-	}
-	if _, err := strconv.ParseUint(cmp.Or(u.Port(), "0"), 10, 16); err != nil {
-		return nil, errors.New("its port is above 65535")
 	}
 	return u, nil
 }

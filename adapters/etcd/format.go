@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/capsync/capsync/internal/setting"
 )
 
 const metaPrefix = "capsync-"
@@ -52,11 +54,10 @@ func decodeAddress(address string) (registration, error) {
 	if strings.HasPrefix(address, "unix:/") {
 		return registration{}, nil
 	}
-	u, err := parseAddress(address)
+	u, port, err := setting.ParseAddress(address)
 	if err != nil {
-		return registration{}, fmt.Errorf("read the address: %w", err)
+		return registration{}, fmt.Errorf("the address %w", err)
 	}
-	port, _ := strconv.Atoi(u.Port()) // none is 0
 	// Kratos writes https:// and grpcs://. Its early releases added ?isSecure=true instead.
 	tls := slices.Contains([]string{"https", "grpcs", "wss", "tls"}, u.Scheme) || isTrue(u.Query().Get("isSecure"))
 	switch {
@@ -66,7 +67,7 @@ func decodeAddress(address string) (registration, error) {
 	case u.Scheme == "http":
 		port = 80
 	case u.Scheme == "":
-		return registration{}, errors.New("read the address: it has no port")
+		return registration{}, errors.New("the address has no port")
 	}
 	return registration{host: u.Hostname(), port: port, tls: tls}, nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/config"
+	"github.com/capsync/capsync/internal/setting"
 	"github.com/capsync/capsync/internal/terminal"
 	"github.com/capsync/capsync/internal/text"
 	"github.com/capsync/capsync/probe"
@@ -198,28 +199,19 @@ func (o *probeOptions) setBody(cfg *probe.Config) error {
 
 // aim lays the command line over the service's probe. Its errors never quote the URL, which may hold a secret.
 func (o *probeOptions) aim(cfg probe.Config, address string) (probe.Config, probe.Target, error) {
-	if address = strings.TrimSpace(address); !strings.Contains(strings.SplitN(address, "?", 2)[0], "://") {
-		address = "//" + address
-	}
-	u, err := url.Parse(address)
-	if err != nil || u.Hostname() == "" || u.Scheme != "" && u.Scheme != "http" && u.Scheme != "https" {
-		return cfg, probe.Target{}, errors.New("URL must look like https://host/path or host:port")
+	u, port, err := setting.ParseAddress(address)
+	if err != nil || !setting.IsWeb(u.Scheme) {
+		return cfg, probe.Target{}, errors.New("URL must look like https://host/path or host:port, with a port from 1 to 65535")
 	}
 	if cfg.Kind == probe.KindReceipt && o.id == "" {
 		return cfg, probe.Target{}, errors.New("a receipt names its instance: pass --id")
 	}
 	target := probe.Target{Key: parseInstanceKey(cmp.Or(o.id, u.Host)), Host: u.Hostname()}
 	// The file's headers go over plain http only if the file says so.
-	if o.config == "" || u.Scheme == "https" || u.Port() == "443" {
+	if o.config == "" || u.Scheme == "https" || port == 443 {
 		cfg.Scheme = cmp.Or(cfg.Scheme, u.Scheme)
 	}
-	port := "80"
-	if cfg.Scheme == "https" {
-		port = "443"
-	}
-	if target.Port, err = strconv.Atoi(cmp.Or(u.Port(), port)); err != nil || target.Port < 1 || target.Port > 65535 {
-		return cfg, probe.Target{}, errors.New("URL's port must be from 1 to 65535")
-	}
+	target.Port = cmp.Or(port, setting.DefaultPort(cfg.Scheme))
 	if path := u.RequestURI(); path != "/" {
 		cfg.Path, cfg.Instances = path, slices.Clone(cfg.Instances)
 		for i := range cfg.Instances {

@@ -4,14 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"maps"
-	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/setting"
 )
 
 // Endpoint is an instance that needs no registry.
@@ -115,24 +114,18 @@ func (d *decoder) endpoint(block *hcl.Block, s *Service) Endpoint {
 // parseURL sets the parts of the URL. Its errors never quote it: a key may have strayed into it.
 func (e *Endpoint) parseURL(raw string) (string, error) {
 	raw = strings.TrimSpace(raw)
-	u, err := url.Parse(raw)
+	u, port, err := setting.ParseAddress(raw)
 	switch {
-	case err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.ContainsAny(raw, " #"):
+	case err != nil:
+		return "", err
+	case u.Scheme != "http" && u.Scheme != "https" || strings.ContainsAny(raw, " #"):
 		return "", errors.New(`must be an http or https URL with no space or "#", such as "https://api.example.com/v1"`)
 	case u.User != nil:
 		return "", errors.New("must not hold a user name or a password: every caller is shown it")
 	case !isHost(u.Hostname()):
 		return "", errors.New("must have an IP address or a host name in ASCII")
 	}
-	e.Host, e.TLS = u.Hostname(), u.Scheme == "https"
-	defaultPort := "80"
-	if e.TLS {
-		defaultPort = "443"
-	}
-	port, err := strconv.ParseUint(cmp.Or(u.Port(), defaultPort), 10, 16)
-	if e.Port = int(port); err != nil || port == 0 {
-		return "", errors.New("must have a port from 1 to 65535, or none")
-	}
+	e.Host, e.Port, e.TLS = u.Hostname(), cmp.Or(port, setting.DefaultPort(u.Scheme)), u.Scheme == "https"
 	return raw, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -100,3 +101,33 @@ func IsLoopback(host string) bool {
 	addr, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && addr.IsLoopback()
 }
+
+// ParseAddress reads a host, host:port or a URL. The result has a host, and its port is 0 if it names none.
+// The error reads on from the address's name, and never quotes it: a secret may have strayed into it.
+func ParseAddress(address string) (u *url.URL, port int, err error) {
+	address = strings.TrimSpace(address)
+	if ip, err := netip.ParseAddr(address); err == nil && ip.Is6() {
+		return &url.URL{Host: "[" + address + "]"}, 0, nil
+	}
+	if beforeQuery, _, _ := strings.Cut(address, "?"); !strings.Contains(beforeQuery, "://") {
+		address = "//" + address
+	}
+	if u, err = url.Parse(address); err != nil || u.Hostname() == "" || strings.ContainsAny(u.Host, `,;"<>`) {
+		return nil, 0, errors.New("is not a host, host:port or a URL")
+	}
+	if port, _ = strconv.Atoi(u.Port()); u.Port() != "" && (port < 1 || port > math.MaxUint16) {
+		return nil, 0, errors.New("must have a port from 1 to 65535, or none")
+	}
+	return u, port, nil
+}
+
+// DefaultPort is that of an http or https URL that names none.
+func DefaultPort(scheme string) int {
+	if scheme == "https" {
+		return 443
+	}
+	return 80
+}
+
+// IsWeb reports whether a scheme is http or https, or is left out.
+func IsWeb(scheme string) bool { return scheme == "" || scheme == "http" || scheme == "https" }

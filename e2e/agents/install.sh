@@ -5,14 +5,14 @@ cd "$(dirname "$0")/../.."
 python=$PWD/.tools/python
 
 scripts/apt.sh node npm
-if ! "$python/bin/python" -c 'import aiohttp, boto3, mypy, requests' 2>/dev/null; then
+if ! "$python/bin/python" -c 'import aiohttp, anthropic, boto3, langchain_openai, mypy, requests' 2>/dev/null; then
 	rm -rf "$python"
 	if command -v micromamba >/dev/null; then
-		micromamba create --quiet --yes --prefix "$python" --override-channels --channel conda-forge python=3.12 pip setuptools openai=2 aiohttp boto3 requests mypy=1 ruff
+		micromamba create --quiet --yes --prefix "$python" --override-channels --channel conda-forge python=3.12 pip setuptools openai=2 anthropic=1 langchain-openai=1 aiohttp boto3 requests mypy=1 ruff
 	else
 		scripts/apt.sh python3-venv
 		python3 -m venv "$python"
-		"$python/bin/pip" install --quiet 'setuptools>=70.1' 'openai==2.*' aiohttp boto3 requests 'mypy==1.*' ruff
+		"$python/bin/pip" install --quiet 'setuptools>=70.1' 'openai==2.*' 'anthropic==1.*' 'langchain-openai==1.*' aiohttp boto3 requests 'mypy==1.*' ruff
 	fi
 fi
 "$python/bin/python" -m pip install --quiet --no-index --no-build-isolation --force-reinstall --root-user-action ignore ./clients/python

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -37,6 +37,10 @@ def read(outcome: object, url: str, earlier: BaseException | None) -> Mapping[st
     return {"status": 0, "inconclusive": True}
 
 
+def reported(headers: Iterable[tuple[str, object]]) -> dict[str, str]:
+    return {name: str(value) for name, value in headers if _REPORTED_HEADER.search(name)}
+
+
 def _response(outcome: object) -> Mapping[str, object] | None:
     held = _get(outcome, "response")
     for response in (outcome, held, _get(outcome, "ResponseMetadata"), _get(held, "ResponseMetadata")):
@@ -44,7 +48,7 @@ def _response(outcome: object) -> Mapping[str, object] | None:
         # An error with a status and no headers is one that the caller means to answer with.
         items = getattr(_get(response, "headers", "HTTPHeaders"), "items", None)
         if isinstance(status, int) and status and callable(items):
-            return {"status": status, "headers": {k: str(v) for k, v in items() if _REPORTED_HEADER.search(k)}}
+            return {"status": status, "headers": reported(items())}
     return None
 
 

@@ -20,7 +20,7 @@ _MOST_MESSAGES_OUTPUT = 4096
 _STORED = frozenset({"conversation", "container", "file_id", "file_ids", "vector_store_ids"})
 
 
-def parse(text: bytes) -> Json:
+def parse(text: bytes | bytearray) -> Json:
     """Give a JSON object, or an empty one for anything else."""
     try:
         return as_object(json.loads(text))
@@ -99,11 +99,13 @@ def names_stored(value: object) -> bool:
         return any(map(names_stored, value))
     if not isinstance(value, dict):
         return False
-    for key, held in value.items():
-        if key in _STORED and held and (key != "container" or isinstance(held, str)):
-            return True
-        # A tool's own parameters, and what a model has passed to it, may have any name.
-        if not isinstance(held, str) and key != "properties" and not (key == "input" and isinstance(held, dict)):
-            if names_stored(held):
-                return True
-    return False
+    return any(_is_stored(key, held) for key, held in value.items())
+
+
+def _is_stored(key: str, held: object) -> bool:
+    if isinstance(held, str):
+        return bool(held) and key in _STORED
+    # A tool's own parameters, and what a model has passed to it, may have any name.
+    if key == "properties" or (key == "input" and isinstance(held, dict)):
+        return False
+    return (bool(held) and key in _STORED and key != "container") or names_stored(held)

@@ -49,10 +49,11 @@ type Registry interface {
 	// Lookup reads one pool once, whether or not it is watched. It needs no Run.
 	Lookup(ctx context.Context, service string) (Pool, error)
 
-	// SetOverride stores an override for every daemon to obey, and
-	// ClearOverride removes one. They need no Run.
+	// SetOverride stores an override for every daemon to obey, ClearOverride
+	// removes one, and ListOverrides reads all that are valid. They need no Run.
 	SetOverride(ctx context.Context, o guard.Override) error
 	ClearOverride(ctx context.Context, service, instance string) error
+	ListOverrides(ctx context.Context) ([]guard.Override, error)
 
 	// Release is the end of an orderly stop, called after Run has returned:
 	// Cleanup, unless a setting says to keep the verdicts or another daemon remains.

@@ -1,6 +1,8 @@
 package guard
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -43,4 +45,11 @@ func OverrideFor(overrides []Override, k Key, now time.Time) *Override {
 		}
 	}
 	return nil
+}
+
+// ParseOverride reads one as a registry stores it.
+func ParseOverride(data []byte) (o Override, err error) {
+	err = json.Unmarshal(data, &o)
+	o.Until = o.Until.UTC() // so that two reads of it are ==
+	return o, cmp.Or(err, o.Validate())
 }

@@ -61,7 +61,7 @@ func (r *Registry) writeOverride(ctx context.Context, action, service, instance 
 			return nil // a token for one service's keys has no other spelling to write
 		}
 		for _, pair := range pairs {
-			o, bad := parseOverride(pair)
+			o, bad := guard.ParseOverride(pair.Value)
 			if err == nil && bad == nil && o.Instance == instance && o.Service != service && poolKey(o.Service) == poolKey(service) {
 				err = request(o.Service, w)
 			}
@@ -70,11 +70,14 @@ func (r *Registry) writeOverride(ctx context.Context, action, service, instance 
 	}))
 }
 
-func parseOverride(pair *api.KVPair) (o guard.Override, err error) {
-	if err := json.Unmarshal(pair.Value, &o); err != nil {
-		return o, err
-	}
-	return o, o.Validate()
+// ListOverrides reads the overrides once.
+func (r *Registry) ListOverrides(ctx context.Context) (all []guard.Override, err error) {
+	err = r.client.call(ctx, func(q *api.QueryOptions) error {
+		pairs, _, err := r.client.KV().List(overridePrefix, q)
+		all, _ = r.parseOverrides(pairs, nil)
+		return err
+	})
+	return all, r.client.explain("read the overrides", mayRead("key", overridePrefix), err)
 }
 
 // watchOverrides reports the stored overrides. While they can't be read, the last that were stay in force.
@@ -88,7 +91,7 @@ func (r *Registry) watchOverrides(ctx context.Context, v *view) {
 			return nil, err
 		}
 		var all []guard.Override
-		if all, warned = r.parseOverrides(pairs, warned); !reported || !slices.EqualFunc(all, last, sameOverride) {
+		if all, warned = r.parseOverrides(pairs, warned); !reported || !slices.Equal(all, last) {
 			last, reported = all, true
 			v.observer.Overrides(slices.Clone(all))
 		}
@@ -102,15 +105,11 @@ func (r *Registry) watchOverrides(ctx context.Context, v *view) {
 func (r *Registry) parseOverrides(pairs api.KVPairs, warned map[string]uint64) (all []guard.Override, bad map[string]uint64) {
 	bad = map[string]uint64{}
 	for _, pair := range pairs {
-		if o, err := parseOverride(pair); err == nil {
+		if o, err := guard.ParseOverride(pair.Value); err == nil {
 			all = append(all, o)
 		} else if bad[pair.Key] = pair.ModifyIndex; warned[pair.Key] != pair.ModifyIndex {
 			r.log.Warn("skipping an override that can't be read", "key", fmt.Sprintf("%q", pair.Key), "error", err)
 		}
 	}
 	return all, bad
-}
-
-func sameOverride(a, b guard.Override) bool {
-	return a.Service == b.Service && a.Instance == b.Instance && a.Routing == b.Routing && a.Until.Equal(b.Until)
 }

@@ -12,7 +12,6 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/capsync/capsync/adapters"
-	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/cluster"
 	"github.com/capsync/capsync/internal/text"
 )
@@ -81,7 +80,10 @@ func newEngine(r *Registry, o adapters.Observer) *engine {
 // step reports and writes what has changed since the last one.
 func (e *engine) step(ctx context.Context) error {
 	e.takeInbox()
-	e.reportOverrides()
+	if e.view.overridesChanged {
+		e.view.overridesChanged = false
+		e.observer.Overrides(e.view.validOverrides())
+	}
 	var changes []change
 	e.steps++
 	for _, p := range slices.SortedFunc(maps.Keys(e.view.dirty), func(a, b *pool) int { return cmp.Compare(a.lastStep, b.lastStep) }) {
@@ -129,20 +131,6 @@ func (e *engine) takeInbox() {
 		entry.want, entry.wantSum = record, e.view.sum(value)
 		e.view.dirty[p] = struct{}{}
 	}
-}
-
-func (e *engine) reportOverrides() {
-	if !e.view.overridesChanged {
-		return
-	}
-	e.view.overridesChanged = false
-	var all []guard.Override
-	for _, key := range slices.Sorted(maps.Keys(e.view.overrides)) {
-		if o := e.view.overrides[key].override; o != nil {
-			all = append(all, *o)
-		}
-	}
-	e.observer.Overrides(all)
 }
 
 // visit says what interest the daemon has in a pool, tells the observer, and gives the changes to make.

@@ -89,17 +89,29 @@ func (r *Registry) lookup(ctx context.Context, service string) (adapters.Pool, e
 	for _, prefix := range prefixes {
 		reads = append(reads, clientv3.OpGet(prefix, clientv3.WithPrefix()))
 	}
-	resp, err := r.conn.op(ctx, l.action(fmt.Sprintf("look up %q", service)), clientv3.OpTxn(nil, reads, nil))
+	v, err := r.read(ctx, l.action(fmt.Sprintf("look up %q", service)), reads...)
+	return v.snapshot(v.pool(service)), err
+}
+
+// read gives a view of only some keys, at one revision. After a fault it is empty.
+func (r *Registry) read(ctx context.Context, a action, reads ...clientv3.Op) (*view, error) {
+	v := newView(r.layout, hclog.NewNullLogger()) // Run has warned of bad values once already
+	resp, err := r.conn.op(ctx, a, clientv3.OpTxn(nil, reads, nil))
 	if err != nil {
-		return adapters.Pool{}, err
+		return v, err
 	}
-	v := newView(l, hclog.NewNullLogger()) // Run has warned of bad values once already
 	for _, read := range resp.Txn().Responses {
 		for _, kv := range read.GetResponseRange().Kvs {
 			v.apply(string(kv.Key), kv)
 		}
 	}
-	return v.snapshot(v.pool(service)), nil
+	return v, nil
+}
+
+// ListOverrides implements adapters.Registry.
+func (r *Registry) ListOverrides(ctx context.Context) ([]guard.Override, error) {
+	v, err := r.read(ctx, ownAction("read the overrides"), clientv3.OpGet(overridesPrefix, clientv3.WithPrefix()))
+	return v.validOverrides(), err
 }
 
 // SetOverride implements adapters.Registry. The override holds for every

@@ -1,9 +1,10 @@
 package etcd
 
 import (
-	"encoding/json"
 	"fmt"
 	"hash/maphash"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-hclog"
@@ -47,8 +48,9 @@ func (s stamp) exists() bool { return s.rev != 0 }
 
 type storedOverride struct {
 	stamp
-	// override is nil if the value is not usable.
-	override *guard.Override
+	override guard.Override
+	// fault says why the value is not usable.
+	fault error
 }
 
 func newView(l layout, log hclog.Logger) *view {
@@ -201,31 +203,27 @@ func (v *view) applyRecord(path string, at place, s stamp, value []byte) {
 }
 
 func (v *view) applyOverride(key string, s stamp, value []byte) {
-	stored := v.overrides[key]
-	if stored.sum != s.sum {
-		v.overridesChanged = true
-		stored.override = nil
-		if s.exists() {
-			stored.override = v.decodeOverride(key, value)
-		}
-	}
-	stored.stamp = s
-	if v.overrides[key] = stored; !s.exists() {
+	changed := v.overrides[key].sum != s.sum
+	v.overridesChanged = v.overridesChanged || changed
+	if !s.exists() {
 		delete(v.overrides, key)
+		return
 	}
+	o, fault := guard.ParseOverride(value)
+	if fault != nil && changed {
+		v.log.Warn("skipping an override that is not valid", "key", text.Clean(key), "error", text.Clean(fault.Error()))
+	}
+	v.overrides[key] = storedOverride{s, o, fault}
 }
 
-func (v *view) decodeOverride(key string, value []byte) *guard.Override {
-	var o guard.Override
-	err := json.Unmarshal(value, &o)
-	if err == nil {
-		err = o.Validate()
+// validOverrides is in the order of their keys.
+func (v *view) validOverrides() (all []guard.Override) {
+	for _, key := range slices.Sorted(maps.Keys(v.overrides)) {
+		if stored := v.overrides[key]; stored.fault == nil {
+			all = append(all, stored.override)
+		}
 	}
-	if err != nil {
-		v.log.Warn("skipping an override that is not valid", "key", text.Clean(key), "error", text.Clean(err.Error()))
-		return nil
-	}
-	return &o
+	return all
 }
 
 // sweep forgets every key that the latest listing didn't show.

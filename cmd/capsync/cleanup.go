@@ -94,12 +94,6 @@ func (o cleanupOptions) run(cmd *cobra.Command) error {
 		return err
 	}
 	defer all.close()
-	// Only a dry run can list the overrides and write nothing.
-	readers, err := openRegistries(cfg, true, commandLog(cmd.ErrOrStderr()))
-	if err != nil {
-		return err
-	}
-	defer readers.close()
 	// A package's removal waits for this before it deletes the config.
 	_, _ = sd.SdNotify(false, sd.SdNotifyReady) // nothing else depends on it
 
@@ -115,7 +109,7 @@ func (o cleanupOptions) run(cmd *cobra.Command) error {
 		case err == nil:
 			fmt.Fprintf(out, "%s: %s\n", name, text.Clean(leftBehind(r)))
 			if o.purge {
-				purgeOverrides(cmd, r, readers[i])
+				purgeOverrides(cmd, r)
 			}
 		case !errors.Is(err, adapters.ErrMembersRemain):
 			errs[i] = fmt.Errorf("clean up %s: %w", name, err)

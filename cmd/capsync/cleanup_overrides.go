@@ -16,19 +16,16 @@ import (
 	"github.com/capsync/capsync/internal/text"
 )
 
-const (
-	listTimeout = 20 * time.Second
-	// catalogLag is how long Consul's catalog may still show the checks that an agent has just removed.
-	catalogLag = 3 * time.Second
-)
+// catalogLag is how long Consul's catalog may still show the checks that an agent has just removed.
+const catalogLag = 3 * time.Second
 
 // purgeOverrides clears each override that has expired, or whose service no daemon guards any more.
 // Routing is handed back by now, so what fails here is only a warning.
-func purgeOverrides(cmd *cobra.Command, r, dryRun adapters.Registry) {
+func purgeOverrides(cmd *cobra.Command, r adapters.Registry) {
 	ctx, cancel := context.WithTimeout(cmd.Context(), cleanupTimeout)
 	defer cancel()
 	settled := time.Now().Add(catalogLag)
-	overrides, err := listOverrides(ctx, dryRun)
+	overrides, err := r.ListOverrides(ctx)
 	if err != nil {
 		warnf(cmd, "%s: left the overrides: %v", r.Name(), err)
 	}
@@ -65,36 +62,3 @@ func checkUnused(ctx context.Context, r adapters.Registry, o guard.Override) err
 	}
 	return nil
 }
-
-// listOverrides runs a registry until it has reported its overrides.
-func listOverrides(ctx context.Context, dryRun adapters.Registry) ([]guard.Override, error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
-	defer cancel()
-	listener := overrideListener{heard: make(chan []guard.Override, 1), done: cancel}
-	dryRun.Select(func(string, []string) adapters.Mode { return adapters.Ignore })
-	if err := dryRun.Run(ctx, listener); err != nil {
-		return nil, err
-	}
-	if len(listener.heard) == 0 {
-		return nil, errors.New("they could not be listed: check that the token may read them")
-	}
-	return <-listener.heard, nil
-}
-
-// overrideListener is an observer that keeps the first report of overrides.
-type overrideListener struct {
-	heard chan []guard.Override
-	done  func()
-}
-
-func (l overrideListener) Overrides(all []guard.Override) {
-	select {
-	case l.heard <- all:
-		l.done()
-	default:
-	}
-}
-
-func (overrideListener) Pool(adapters.Pool)     {}
-func (overrideListener) Status(adapters.Status) {}
-func (overrideListener) Wrote(int, error)       {}

@@ -233,6 +233,9 @@ func overrides(s scene) {
 		s.must(cli.SetOverride(s.Context(), guard.Override{V: 1, Service: "api", Instance: instance, Routing: routing, Until: until}))
 	}
 	set("", guard.Advertise)
+	if all, err := cli.ListOverrides(s.Context()); err != nil || len(all) != 1 || all[0].Routing != guard.Advertise || !all[0].Until.Equal(until) {
+		s.Fatalf("with no daemon, the overrides are %+v, %v", all, err)
+	}
 	d := s.start(GuardAll)
 	await := func(want ...string) {
 		s.Helper()

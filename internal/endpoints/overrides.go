@@ -68,6 +68,9 @@ func (r *Registry) ClearOverride(_ context.Context, service, instance string) er
 	return r.unwritable(datadir.Sync(r.dir))
 }
 
+// ListOverrides implements adapters.Registry.
+func (r *Registry) ListOverrides(context.Context) ([]guard.Override, error) { return r.stored(nil) }
+
 func (r *Registry) unwritable(err error) error {
 	if err == nil {
 		return nil
@@ -96,13 +99,10 @@ func (r *Registry) stored(known []guard.Override) (all []guard.Override, fault e
 	return all, fault
 }
 
-func readOverride(path string) (o guard.Override, err error) {
+func readOverride(path string) (guard.Override, error) {
 	content, err := text.ReadFile(path)
-	if err == nil {
-		err = json.Unmarshal(content, &o)
-	}
-	o.Until = o.Until.UTC() // so that two reads of it are ==
-	return o, cmp.Or(err, o.Validate())
+	o, invalid := guard.ParseOverride(content)
+	return o, cmp.Or(err, invalid)
 }
 
 // readOverrides reports the overrides, and a fault in them, if they have changed.

@@ -21,6 +21,9 @@ type request struct {
 	MaxTokens           int       `json:"max_tokens"`
 	MaxCompletionTokens int       `json:"max_completion_tokens"`
 	Stream              bool      `json:"stream"`
+	StreamOptions       struct {
+		IncludeUsage bool `json:"include_usage"`
+	} `json:"stream_options"`
 }
 
 func (r request) maxTokens() int { return cmp.Or(r.MaxCompletionTokens, r.MaxTokens) }
@@ -58,6 +61,9 @@ type usage struct {
 	Prompt     int `json:"prompt_tokens"`
 	Completion int `json:"completion_tokens"`
 	Total      int `json:"total_tokens"`
+	Details    struct {
+		Cached int `json:"cached_tokens"`
+	} `json:"prompt_tokens_details"`
 }
 
 type apiError struct {
@@ -72,9 +78,12 @@ func fail(w http.ResponseWriter, status int, cause apiError) {
 }
 
 // answer writes half of the tokens that were allowed. As at OpenAI, the rest is not given back.
+// Its id tells this server's answers from another's.
 func (s *Server) answer(ctx context.Context, w http.ResponseWriter, req request) {
 	tokens := max(1, req.maxTokens()/2)
-	out := completion{ID: "chatcmpl-1", Object: "chat.completion", Created: time.Now().Unix(), Model: req.Model}
+	out := completion{ID: "chatcmpl-" + s.URL, Object: "chat.completion", Created: time.Now().Unix(), Model: req.Model}
+	used := usage{Prompt: req.promptTokens(), Completion: tokens, Total: req.promptTokens() + tokens}
+	used.Details.Cached = s.cached(req.Messages)
 	generate := func(n int) message {
 		select {
 		case <-time.After(time.Duration(n) * s.cfg.PerToken):
@@ -84,12 +93,16 @@ func (s *Server) answer(ctx context.Context, w http.ResponseWriter, req request)
 	}
 	if !req.Stream {
 		out.Choices = []choice{{Message: generate(tokens), FinishReason: "stop"}}
-		out.Usage = usage{req.promptTokens(), tokens, req.promptTokens() + tokens}
+		out.Usage = used
 		_ = json.NewEncoder(w).Encode(out)
 		return
 	}
 	w.Header().Set("Content-Type", "text/event-stream")
 	out.Object = "chat.completion.chunk"
+	send := func() {
+		chunk, _ := json.Marshal(out)
+		fmt.Fprintf(w, "data: %s\n\n", chunk)
+	}
 	for left := streamChunks; left > 0; left-- {
 		_ = http.NewResponseController(w).Flush()
 		n := tokens / left
@@ -98,8 +111,11 @@ func (s *Server) answer(ctx context.Context, w http.ResponseWriter, req request)
 		if left == 1 {
 			out.Choices[0].FinishReason = "stop"
 		}
-		chunk, _ := json.Marshal(out)
-		fmt.Fprintf(w, "data: %s\n\n", chunk)
+		send()
+	}
+	if req.StreamOptions.IncludeUsage {
+		out.Choices, out.Usage = []choice{}, used
+		send()
 	}
 	fmt.Fprint(w, "data: [DONE]\n\n")
 }

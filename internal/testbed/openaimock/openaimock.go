@@ -7,15 +7,19 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
+
+	"github.com/capsync/capsync/internal/testbed"
 )
 
 const charsPerToken = 4
@@ -30,6 +34,10 @@ type Config struct {
 	Window time.Duration
 	// PerToken is how long each token of an answer takes. A stream's headers come at once, and any other's at the end.
 	PerToken time.Duration
+	// ChargeGreater charges the greater of the prompt and max_tokens, as OpenAI does. Azure charges their sum.
+	ChargeGreater bool
+	// NoFigures leaves out the rate-limit headers, and a refusal's wait.
+	NoFigures bool
 }
 
 // Counts is what a Server has seen.
@@ -44,12 +52,14 @@ type Server struct {
 	// URL is the base URL for an SDK.
 	URL string
 
-	cfg  Config
-	http *httptest.Server
+	cfg     Config
+	http    *httptest.Server
+	failing atomic.Bool
 
 	mu       sync.Mutex
 	accounts map[accountKey]account
 	counts   Counts
+	cache    promptCache
 }
 
 type accountKey struct{ key, model string }
@@ -60,11 +70,14 @@ type account map[string]*rate.Limiter
 // Start serves until Close.
 func Start(cfg Config) *Server {
 	cfg.Window = cmp.Or(cfg.Window, time.Minute)
-	s := &Server{cfg: cfg, accounts: map[accountKey]account{}}
+	s := &Server{cfg: cfg, accounts: map[accountKey]account{}, cache: promptCache{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v1/chat/completions", s.complete)
-	s.http = httptest.NewServer(mux)
-	s.URL = s.http.URL + "/v1"
+	// No other connection takes a port of the testbed's while the server refuses them.
+	listener := testbed.Must(net.Listen("tcp", testbed.FreeAddr()))
+	s.URL = "http://" + listener.Addr().String() + "/v1"
+	s.http = &httptest.Server{Listener: listener, Config: &http.Server{Handler: mux}}
+	s.http.Start()
 	return s
 }
 
@@ -105,6 +118,10 @@ func (s *Server) complete(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Set-Cookie", "__cf_bm=private-cookie; HttpOnly")
 	w.Header().Set("Openai-Organization", "private-organization")
 
+	if s.failing.Load() {
+		fail(w, http.StatusInternalServerError, apiError{Message: "The server had an error.", Type: "server_error"})
+		return
+	}
 	key := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
 	if !slices.Contains(s.cfg.Keys, key) {
 		s.mu.Lock()
@@ -118,7 +135,14 @@ func (s *Server) complete(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadRequest, apiError{Message: "The body is not a chat request.", Type: "invalid_request_error"})
 		return
 	}
-	if refusal := s.admit(w.Header(), key, req); refusal != nil {
+	figures := w.Header()
+	if s.cfg.NoFigures {
+		figures = http.Header{}
+	}
+	if refusal := s.admit(figures, key, req); refusal != nil {
+		if s.cfg.NoFigures {
+			refusal.Message = "Too many requests."
+		}
 		fail(w, http.StatusTooManyRequests, *refusal)
 		return
 	}
@@ -131,6 +155,9 @@ func (s *Server) admit(header http.Header, key string, req request) (refusal *ap
 	defer s.mu.Unlock()
 	now, buckets := time.Now(), s.account(key, req.Model)
 	cost := map[string]int{"requests": 1, "tokens": req.promptTokens() + req.maxTokens()}
+	if s.cfg.ChargeGreater {
+		cost["tokens"] = max(req.promptTokens(), req.maxTokens())
+	}
 	until := func(bucket *rate.Limiter, level int) time.Duration {
 		seconds := (float64(level) - bucket.TokensAt(now)) / float64(bucket.Limit())
 		return time.Duration(math.Ceil(seconds*1000)) * time.Millisecond

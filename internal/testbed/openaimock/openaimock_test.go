@@ -1,9 +1,12 @@
 package openaimock
 
 import (
+	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -58,4 +61,65 @@ func TestAStreamSaysWhenItsBucketsAreFullBeforeItsFirstToken(t *testing.T) {
 	if requests, tokens := header.Get("X-Ratelimit-Reset-Requests"), header.Get("X-Ratelimit-Reset-Tokens"); requests != "12ms" || tokens != "6m0s" {
 		t.Errorf("the resets are %s and %s", requests, tokens)
 	}
+}
+
+func TestOpenAIChargesTheGreaterOfThePromptAndMaxTokens(t *testing.T) {
+	s := Start(Config{Keys: []string{"a"}, Requests: 9, Tokens: 100, ChargeGreater: true})
+	defer s.Close()
+	post(t, s, "a", "big", 1, false)
+	post(t, s, "a", "big", 50, false)
+	if got := s.Counts().Tokens; got != 52 {
+		t.Errorf("charged %d tokens, want 2 and 50", got)
+	}
+}
+
+func TestAServerWithNoFiguresRefusesWithNoWait(t *testing.T) {
+	s := Start(Config{Keys: []string{"a"}, Requests: 1, Tokens: 100, Window: time.Hour, NoFigures: true})
+	defer s.Close()
+	for _, want := range []int{200, 429} {
+		status, header := post(t, s, "a", "big", 8, false)
+		if status != want || header.Get("Retry-After")+header.Get("X-Ratelimit-Limit-Tokens") != "" {
+			t.Errorf("got %d, want a bare %d: %v", status, want, header)
+		}
+	}
+}
+
+func TestThePromptCacheHoldsWhatAPromptBeganWith(t *testing.T) {
+	cache := promptCache{}
+	for i, step := range []struct {
+		prompt string
+		cached int
+	}{
+		{strings.Repeat("four", 1023), 0},
+		{strings.Repeat("four", 1200), 0},
+		{strings.Repeat("four", 2000), 1152},
+		{strings.Repeat("four", 1100) + strings.Repeat("five", 900), 1024},
+		{"five" + strings.Repeat("four", 1999), 0},
+	} {
+		if got := cache.add(step.prompt); got != step.cached {
+			t.Errorf("step %d: %d tokens were cached, want %d", i, got, step.cached)
+		}
+	}
+}
+
+func TestAnOutageLastsUntilItIsMended(t *testing.T) {
+	s := Start(Config{Keys: []string{"a"}, Requests: 9, Tokens: 100})
+	defer s.Close()
+	want := func(want int) {
+		t.Helper()
+		if status, _ := post(t, s, "a", "big", 8, false); status != want {
+			t.Errorf("status %d, want %d", status, want)
+		}
+	}
+	mend := s.Fail()
+	want(500)
+	mend()
+	want(200)
+
+	mend = s.Refuse()
+	if _, err := net.Dial("tcp", s.http.Listener.Addr().String()); !errors.Is(err, syscall.ECONNREFUSED) {
+		t.Errorf("a connection gave %v", err)
+	}
+	mend()
+	want(200)
 }

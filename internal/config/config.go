@@ -139,6 +139,8 @@ func (d *decoder) file(body hcl.Body, withServices bool) *Config {
 	}
 	if cfg.DNS != nil {
 		d.checkDNS(at["dns"], cfg)
+	} else if i := slices.IndexFunc(cfg.Services, func(s *Service) bool { return s.Policy.Weights }); i >= 0 {
+		d.warnf(at.of("service", at["defaults"]), "service %q has weights = true, but there is no dns block, so no DNS answer carries them: add dns {}, unless your clients read the records", cfg.Services[i].Name)
 	}
 	if d.inFolder && sameFolder(cfg.DataDir, d.dir) {
 		d.failf(at.of("data_dir", body.MissingItemRange()), "data_dir: it is the config folder, where its *.json files would be read as config: name another")

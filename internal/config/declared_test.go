@@ -116,6 +116,36 @@ probe "json" {
 	}
 }
 
+func TestSlotsDaysMonthsAndZones(t *testing.T) {
+	const day = 24 * time.Hour
+	s := load(t, inService(`quota "concurrency" { limit = 8 }
+quota "usd" {
+  limit     = 500
+  window    = "3mo"
+  limiter   = "fixed"
+  time_zone = "America/Los_Angeles"
+}
+instance "a" {
+  quota "usd" { window = "30d" }
+}`)).Services[0]
+	wantEqual(t, "slots", s.Quotas[0], guard.DeclaredQuota{Name: "concurrency", Unit: "concurrency", Limit: 8})
+	for id, want := range map[string]string{"a": fmt.Sprint(30*day, 0), "b": fmt.Sprint(93*day, 3)} {
+		q := s.QuotasOf(id)[1]
+		wantEqual(t, id, fmt.Sprint(q.Window, q.Months, q.Zone), want+" America/Los_Angeles")
+	}
+}
+
+func TestAnEndpointsPricesAreLaidOverTheServices(t *testing.T) {
+	s := load(t, inService(anEndpoint+`
+endpoint "b" {
+  url               = "http://b"
+  price_per_million = { output_tokens = 12 }
+}
+price_per_million = { Input-Tokens = 2.5, output_tokens = 10 }`)).Services[0]
+	wantEqual(t, "a", s.PolicyOf("a").PricePerMillion, guard.Amounts{"input_tokens": 2.5, "output_tokens": 10})
+	wantEqual(t, "b", s.PolicyOf("b").PricePerMillion, guard.Amounts{"input_tokens": 2.5, "output_tokens": 12})
+}
+
 func TestOnlyALimitMakesACount(t *testing.T) {
 	const counted = "quota \"q\" {\nlimit = 1\nwindow = \"1s\"\n}\n"
 	for source, want := range map[string]bool{
@@ -226,7 +256,21 @@ func TestFaultsOfEndpointsQuotasAndReports(t *testing.T) {
 		{inQuota(`scope = "service"`), 3, "needs a limit"},
 		{inQuota(`limiter = "buckt"`), 3, `Did you mean "bucket"?`},
 		{inQuota(`unit = "$"`), 3, "must be a word"},
-		{inQuota("limit = 5\nwindow = \"1s\"\nunit = \"concurrency\""), 3, "is a level"},
+		{inQuota("limit = 5\nwindow = \"1s\"\nunit = \"utilization\""), 3, "is a level"},
+		{inQuota("limit = 5\nwindow = \"1s\"\nunit = \"concurrency\""), 4, "takes no window"},
+		{inQuota("limit = 5\nlimiter = \"bucket\"\nunit = \"concurrency\""), 4, "takes no window, limiter"},
+		{inQuota("limit = 2.5\nunit = \"concurrency\""), 3, "whole number"},
+		{inQuota(`window = "5mo"`), 3, "1, 2, 3, 4, 6 or 12 months"},
+		{inQuota(`window = "0d"`), 3, "whole days"},
+		{inQuota(`window = "1.5d"`), 3, "whole days"},
+		{inQuota(`window = "99999999999999999999mo"`), 3, "to a year"},
+		{inQuota(`time_zone = "Local"`), 3, "not the name of a time zone"},
+		{inQuota(`time_zone = "Pacific"`), 3, "not the name of a time zone"},
+		{inQuota(`time_zone = "UTC"`), 3, `set limiter = "fixed"`},
+		{inService(`price_per_million = 3`), 2, "must be a map"},
+		{inService(`price_per_million = { tokens = -1 }`), 2, "zero or more"},
+		{inService(`price_per_million = { USD = 1 }`), 2, "no unit that can have a price"},
+		{inService(`price_per_million = { tokens = 1, Tokens = 2 }`), 2, "twice"},
 		{inService(`quota "$" {}`), 2, "needs a letter"},
 		{inService("quota \"a\" {}\nquota \"A\" {}"), 3, "already on line 2"},
 		{inService(`probe "none" { path = "/" }`), 2, "the service has none"},
@@ -247,9 +291,12 @@ func TestWarningsOfEndpointsQuotasAndReports(t *testing.T) {
 		return fmt.Sprintf("endpoint %q {\nurl = \"http://a\"\nshared_quota = \"org\"\n%s\n}\n", id, lines)
 	}
 	for source, want := range map[string]string{
-		"syslog {}": "no service takes reports",
-		inQuota(""): "says nothing",
-		inService(anEndpoint + "\nreports = false"):                             "stays unknown",
+		inService("weights = true"):                 "no dns block",
+		"defaults { weights = true }":               "no dns block",
+		"dns {}\n" + inService("weights = true"):    "",
+		"syslog {}":                                 "no service takes reports",
+		inQuota(""):                                 "says nothing",
+		inService(anEndpoint + "\nreports = false"): "stays unknown",
 		inService(sharer("a", "") + sharer("b", `quota "q" { window = "1s" }`)): "their quota blocks differ",
 		"syslog {}\n" + inService(sharer("a", "")+sharer("b", "")):              "",
 	} {

@@ -25,8 +25,9 @@ type Endpoint struct {
 	Tier        string
 	Priority    int
 	SharedQuota string
-	// Quotas is all that apply to it, those of the service included.
-	Quotas []guard.DeclaredQuota
+	// Quotas and PricePerMillion are all that apply to it, those of the service included.
+	Quotas          []guard.DeclaredQuota
+	PricePerMillion guard.Amounts
 }
 
 // Endpoint gives the endpoint with this id, or nil.
@@ -81,22 +82,23 @@ func (d *decoder) endpoints(service *hcl.Block, at places, own hcl.Blocks, s *Se
 		s.Endpoints = append(s.Endpoints, e)
 		if first, ok := firstSharer[e.SharedQuota]; !ok {
 			firstSharer[e.SharedQuota] = e
-		} else if e.SharedQuota != "" && !slices.Equal(e.Quotas, first.Quotas) {
+		} else if e.SharedQuota != "" && !slices.EqualFunc(e.Quotas, first.Quotas, guard.DeclaredQuota.Equal) {
 			d.warnf(block.DefRange, "endpoints %q and %q have one shared_quota, but their quota blocks differ: make them the same", first.ID, e.ID)
 		}
 	}
 }
 
 func (d *decoder) endpoint(block *hcl.Block, s *Service) Endpoint {
-	e := Endpoint{ID: block.Labels[0]}
+	e := Endpoint{ID: block.Labels[0], PricePerMillion: s.Policy.PricePerMillion}
 	if strings.ContainsAny(e.ID, "*?") {
 		d.failf(block.LabelRanges[0], "an endpoint needs a plain id, not a glob")
 	}
 	var quotas hcl.Blocks
 	_, sound := d.body(block.Body, keys{
-		"url":          into(&e.URL, parsed(e.parseURL)),
-		"priority":     into(&e.Priority, whole(0, 100)),
-		"shared_quota": into(&e.SharedQuota, str),
+		"url":               into(&e.URL, parsed(e.parseURL)),
+		"priority":          into(&e.Priority, whole(0, 100)),
+		"shared_quota":      into(&e.SharedQuota, str),
+		"price_per_million": pricesOver(&e.PricePerMillion),
 		"tier": into(&e.Tier, parsed(func(tier string) (string, error) {
 			if _, exact := s.Policy.Tiers[tier]; exact {
 				return tier, nil

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
-	_ "time/tzdata" // off_peak's zone must load on a machine without a zone database
+	_ "time/tzdata" // zones must load on a machine without a zone database
 
 	"github.com/hashicorp/hcl/v2"
 
@@ -169,6 +169,7 @@ func policyKeys(s *Service, reports **bool) keys {
 		"when_exhausted":       into(&p.WhenExhausted, routing),
 		"reserve_priority":     into(&s.ReservePriority, whole(0, 100)),
 		"accept_risk_priority": into(&p.AcceptRiskPriority, optional(whole(0, 100))),
+		"price_per_million":    pricesOver(&p.PricePerMillion),
 		"off_peak": into(&p.OffPeak, parsed(func(period string) (*guard.OffPeak, error) {
 			return guard.ParseOffPeak(period, time.LoadLocation)
 		})),
@@ -242,7 +243,7 @@ func (d *decoder) tier(block *hcl.Block, tiers map[string]guard.Tier) {
 	at, _ := d.body(block.Body, keys{
 		"standby":          into(&tier.Standby, boolean),
 		"min_headroom_pct": into(&tier.MinHeadroomPct, optional(percent)),
-		"cost":             into(&tier.Cost, number("a number of zero or more", func(n float64) bool { return n >= 0 })),
+		"cost":             into(&tier.Cost, notNegative),
 	}, nil)
 	if near, ok := closest(name, slices.Sorted(maps.Keys(builtIn))); ok && !known && !at.has("cost") {
 		d.warnf(block.DefRange, "tier %q is new. Did you mean %q? If not, give it a cost", name, near)

@@ -90,6 +90,10 @@ func positive(v cty.Value) (float64, error) {
 	return number("a number above 0", func(n float64) bool { return n > 0 })(v)
 }
 
+func notNegative(v cty.Value) (float64, error) {
+	return number("a number of zero or more", func(n float64) bool { return n >= 0 })(v)
+}
+
 func percent(v cty.Value) (float64, error) {
 	return number("a number from 0 to 100", func(n float64) bool { return n >= 0 && n <= 100 })(v)
 }

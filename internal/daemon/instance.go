@@ -56,11 +56,7 @@ func (d *Daemon) update(in *instance, v adapters.Instance, block *config.Service
 		return false
 	}
 	if in.block != block {
-		in.policy = &block.Policy
-		if quotas := block.QuotasOf(v.ID); len(quotas) > 0 {
-			in.policy = new(block.Policy)
-			in.policy.Quotas = quotas
-		}
+		in.policy = block.PolicyOf(v.ID)
 	}
 	in.block, in.address = block, v.Address()
 	in.target = probe.Target{Key: v.Key, Host: v.Host, Port: v.Port, TLS: v.TLS, Meta: v.Meta}

@@ -33,7 +33,7 @@ const (
 	Bucket
 	// Level is how full something is, such as a cache. What is taken comes back when the work ends.
 	Level
-	// Calendar gives all back at whole multiples of its window, in UTC.
+	// Calendar gives all back at the end of each window, which WindowEnd tells.
 	Calendar
 )
 
@@ -62,6 +62,8 @@ type Shape struct {
 	Limit  float64
 	Window time.Duration
 	Reset  time.Time
+	// WindowEnd is set for a Calendar.
+	WindowEnd func(time.Time) time.Time
 }
 
 // Limiter follows a quota, if nothing is used but what it is told of. With only its Shape set, it is full.
@@ -149,7 +151,7 @@ func (l *Limiter) advance(to time.Time) {
 func (l *Limiter) backAt(spent time.Time) (back time.Time, exact bool) {
 	switch {
 	case l.Kind == Calendar:
-		return spent.Truncate(l.Window).Add(l.Window), true
+		return l.WindowEnd(spent), true
 	case l.Kind == Fixed && l.Reset.Sub(spent) > Rounding:
 		// Any nearer to the stated reset, the true one may have passed.
 		return l.Reset, true

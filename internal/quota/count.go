@@ -7,6 +7,7 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/limiter"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 // A count is stored ahead of its use, so that a crash grants nothing twice and few grants wait for the disk.
@@ -48,7 +49,7 @@ func (l *ledger) declare(instances []*Instance, ofService bool, now time.Time) (
 		}
 	}
 	l.counts = slices.DeleteFunc(l.counts, func(c *Quota) bool {
-		gone := !slices.Contains(wanted, c.count.DeclaredQuota)
+		gone := !slices.ContainsFunc(wanted, c.count.Equal)
 		if gone {
 			l.book.retire(c, now)
 		}
@@ -69,7 +70,7 @@ func (l *ledger) newCount(d guard.DeclaredQuota, ofEndpoint bool) *Quota {
 	switch {
 	case d.Limiter == guard.TokenBucket:
 		c.gauge.Declared = limiter.Bucket
-	case d.Limiter == guard.FixedWindow && d.Budget:
+	case d.FollowsCalendar():
 		c.gauge.Declared = limiter.Calendar
 	default:
 		// When an instance's own window begins is unknown, and what fits a sliding window fits any fixed one.
@@ -81,7 +82,7 @@ func (l *ledger) newCount(d guard.DeclaredQuota, ofEndpoint bool) *Quota {
 
 // resume makes a stored count what has been spent.
 func (q *Quota) resume(stored Count, now time.Time) {
-	q.limiter = &limiter.Limiter{Shape: limiter.Shape{Kind: q.gauge.Declared, Limit: q.Limit, Window: q.count.Window}}
+	q.limiter = &limiter.Limiter{Shape: limiter.Shape{Kind: q.gauge.Declared, Limit: q.Limit, Window: q.count.Window, WindowEnd: q.count.WindowEnd}}
 	for _, s := range stored.Spent {
 		if s.At.After(now) {
 			s.At = now
@@ -160,6 +161,10 @@ func (q *Quota) stored(spent []limiter.Spent, ahead float64) Count {
 		stored.Spent = append(stored.Spent, Spend{At: s.At.UTC(), Amount: s.Amount})
 		// An overdrawn bucket takes more than one window.
 		stored.Until = s.At.Add(limiter.Seconds(*q.WindowS * (1 + sum/q.Limit))).UTC()
+		if q.count.FollowsCalendar() {
+			// A day may have 25 hours.
+			stored.Until = timetable.Latest(stored.Until, q.count.WindowEnd(s.At).UTC())
+		}
 	}
 	if own := max(0, q.count.ownBefore+q.count.spent+ahead); own < sum {
 		stored.Own = &own

@@ -201,6 +201,7 @@ components:
         caller: {type: string, maxLength: 64, description: "Who asks, in up to 64 bytes. At one priority, callers get equal shares."}
         session: {type: string, maxLength: 128, description: "Names a conversation, in up to 128 bytes. It stays on the instance of its last grant whenever that has room within a second."}
         first_turn: {type: boolean, default: false, description: "The session has nothing cached yet, so it doesn't wait for its instance."}
+        avoid: {type: array, items: {type: string}, description: "Ids of instances that get no grant while another could serve, such as one that has just failed this call."}
 
     RouteAnswer:
       type: object
@@ -209,7 +210,7 @@ components:
         reservation: {type: string, description: Absent when nothing was reserved.}
         expires_at: {type: string, format: date-time}
         budget: {type: boolean, description: "Whether the service has a budget, which a client must not spend while the daemon is down."}
-        knows: {type: array, items: {type: string}, description: "Has `session` if the granter takes `session` and `first_turn`, and `open` if it takes a report's `open`. Send those only once they are listed."}
+        knows: {type: array, items: {type: string}, description: "Has `session` if the granter takes `session` and `first_turn`, `avoid` if it takes that, and `open` if it takes a report's `open`. Send those only once they are listed."}
         grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
         unplaced: {$ref: "#/components/schemas/Amounts"}
         unreported: {type: array, items: {$ref: "#/components/schemas/Unreported"}}
@@ -340,6 +341,7 @@ components:
         unit: {type: string}
         limit: {type: number}
         remaining: {type: number}
+        queued: {type: number, description: "The calls that wait beyond a limit of `concurrency`."}
         reset_s: {type: number, description: From `observed_at`.}
         window_s: {type: number}
         seen_window_s: {type: number, description: "A window that is not stated, as it has been seen, where the service has weights."}

@@ -30,6 +30,8 @@ type Quota struct {
 	Unit      string  `json:"unit,omitempty"`
 	Limit     float64 `json:"limit"`
 	Remaining float64 `json:"remaining"`
+	// Queued is how many calls wait beyond the limit, where a server of slots says so.
+	Queued float64 `json:"queued,omitempty"`
 	// ResetS counts from the time of the reading.
 	ResetS *float64 `json:"reset_s,omitempty"`
 	// WindowS is the length of the quota's window, which is not a reset.

@@ -90,11 +90,15 @@ func (d *draft) settle(configured limits) *failure {
 }
 
 func (d *draft) quota() guard.Quota {
-	return guard.Quota{
+	q := guard.Quota{
 		Name: cmp.Or(d.name, d.unit), Unit: d.unit,
 		Limit: d.limit.value, Remaining: d.remaining.value,
 		ResetS: d.reset.pointer(), WindowS: d.window.pointer(),
 	}
+	if d.unit == guard.UnitConcurrency && d.used.ok {
+		q.Queued = max(0, d.used.value-q.Limit)
+	}
+	return q
 }
 
 // limits holds the configured limits by quota name or unit.

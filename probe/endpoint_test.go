@@ -102,3 +102,28 @@ func TestReadTakesAnothersAnswerByItsHeaders(t *testing.T) {
 		}
 	}
 }
+
+func TestReadTakesAWaitFromABodyAndSetsAnotherResourceApart(t *testing.T) {
+	github := func(resource, left string) string {
+		return "X-RateLimit-Limit: 30\nX-RateLimit-Reset: 1767225640\nX-RateLimit-Remaining: " + left + "\nX-RateLimit-Resource: " + resource
+	}
+	for _, c := range []struct {
+		status            int
+		lines, body, want string
+	}{
+		{429, "Content-Encoding: gzip", `{"retryDelay": "37s"}`, "throttled t=37"},
+		{503, "", "Try again in 20 seconds.", "throttled t=20"},
+		{503, "", "Try again later.", "error_status"},
+		{400, "", "Try again in 20 seconds.", "error_status"},
+		{200, github("core", "2"), "", "requests 2/30 t=40"},
+		{403, github("core", "0"), "", "throttled t=40"},
+		{200, github("search", "2"), "", "search[search] 2/30 apart t=40"},
+		{403, github("code_search", "0"), "", "code_search[code_search] 0/30 apart t=40"},
+		{403, github("search", "9") + "\nRetry-After: 60", "", "throttled t=60"},
+	} {
+		got := endpointOf(t, Config{}, Target{}).Read(c.status, headerOf(c.lines), c.body, caseClock())
+		if summary(got) != c.want || got.Status != c.status || got.Validate() != nil {
+			t.Errorf("%d %s %s: got %s, status %d, want %s", c.status, c.lines, c.body, summary(got), got.Status, c.want)
+		}
+	}
+}

@@ -90,6 +90,12 @@ func summary(r guard.Reading) string {
 			s += "[" + q.Unit + "]"
 		}
 		s += fmt.Sprintf(" %v/%v", q.Remaining, q.Limit)
+		if q.Queued > 0 {
+			s += fmt.Sprint(" queued=", q.Queued)
+		}
+		if q.OtherResource {
+			s += " apart"
+		}
 		if q.ResetS != nil {
 			s += fmt.Sprint(" t=", *q.ResetS)
 		}
@@ -255,6 +261,19 @@ func TestARefusalsWaitInItsBody(t *testing.T) {
 		{"", `{"retry_after":"12:30"}`, "throttled"},
 		{"", "Try again in 2 hours and 5 minutes, 0 requests left", "throttled t=7500"},
 		{"", "Retry after 1 day.", "throttled t=86400"},
+		{"", `{"message":"Limit 500000, Used 499000. Please try again in 7m12.0384s. Need more tokens?"}`, "throttled t=432.0384"},
+		{"", `{"message":"Rate limit of 8 per 86400s exceeded. Please wait 85841 seconds before retrying."}`, "throttled t=85841"},
+		{"", `{"detail":"Request was throttled. Expected available in 39 seconds."}`, "throttled t=39"},
+		{"", `{"detail":"Your rate limit resets in ~30s."}`, "throttled t=30"},
+		{"", `{"message":"Your quota will reset after 27h41m36s."}`, "throttled t=99696"},
+		{"", `{"metadata":{"quotaResetDelay":"1h16m0.5s"}}`, "throttled t=4560.5"},
+		{"", `{"type":"usage_limit_reached","resets_in_seconds":3600}`, "throttled t=3600"},
+		{"", `{"message":"Please retry in 412.5ms.","retryDelay":"0s"}`, "throttled t=0.4125"},
+		{"", `{"message":"upstream said {'retryDelay': '37s'}"}`, "throttled t=37"},
+		{"", "Too many requests, please try again after an hour", "throttled t=3600"},
+		{"", "Please wait a moment, and try again in 5 minutes.", "throttled t=300"},
+		{"", "Please wait a few minutes. Limit: 60 requests in 1 minute.", "throttled"},
+		{"", `{"retry_after": 3`, "throttled"},
 		{"Retry-After: 7", retryInfo, "throttled t=7"},
 		{"RateLimit: limit=9, remaining=0, reset=8", retryInfo, "throttled t=8"},
 		{"X-RateLimit-Reset: 9", retryInfo, "throttled t=45.5"},
@@ -263,6 +282,19 @@ func TestARefusalsWaitInItsBody(t *testing.T) {
 			t.Errorf("%s %s: got %s, want %s", c.lines, c.body, got, c.want)
 		}
 	}
+}
+
+func FuzzRefusalBody(f *testing.F) {
+	for _, body := range []string{`{"retryDelay":"37s"}`, `{\"retry_after_ms\": 1e99}`, "Try again in 2 hours and 5.5m, an hour", `{"retry_after":"2026-01-01T00:01:30Z"}`} {
+		f.Add(body)
+	}
+	p := testbed.Must(New(Config{}))
+	f.Fuzz(func(t *testing.T, body string) {
+		got := interpretAs(p, 429, "", body)
+		if checkReading(t, got); got.State != guard.Throttled || got.Detail != "" || len(got.Quotas) > 0 {
+			t.Errorf("a body gave more than a wait: %+v", got)
+		}
+	})
 }
 
 func TestAtMost64Quotas(t *testing.T) {

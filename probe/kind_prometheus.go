@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 
 	"github.com/prometheus/common/expfmt"
@@ -22,24 +23,29 @@ type prometheusKind struct {
 	mappings []mapping
 	// wanted holds the selectors by metric name, and then by their text.
 	wanted map[string]map[string]selector
+	// sums holds the selectors that each expression adds.
+	sums map[string][]selector
 }
 
 func newPrometheusKind(v *validation, c Config) kind {
-	k := prometheusKind{wanted: map[string]map[string]selector{}}
+	k := prometheusKind{wanted: map[string]map[string]selector{}, sums: map[string][]selector{}}
 	k.mappings = v.mappings(c, func(expression string) (selector, error) {
-		s, err := parseSelector(expression)
-		if k.wanted[s.metric] == nil {
-			k.wanted[s.metric] = map[string]selector{}
+		terms, err := parseSum(expression)
+		for _, s := range terms {
+			if k.wanted[s.metric] == nil {
+				k.wanted[s.metric] = map[string]selector{}
+			}
+			k.wanted[s.metric][s.text] = s
 		}
-		k.wanted[s.metric][expression] = s
-		return s, err
+		k.sums[expression] = terms
+		return terms[0], err
 	})
 	return k
 }
 
 func (k prometheusKind) read(a *answer) (guard.Reading, *failure) {
 	body, err := a.open(maxMetricsBytes)
-	found := &scrape{matched: map[string][]series{}}
+	found := &scrape{sums: k.sums, matched: map[string][]series{}}
 	if err == nil {
 		err = k.stream(body, found, a.parsing)
 	}
@@ -81,6 +87,7 @@ func (k prometheusKind) stream(body io.Reader, found *scrape, work *parsing) err
 
 // scrape holds the series that each selector matched.
 type scrape struct {
+	sums    map[string][]selector
 	matched map[string][]series
 	count   int
 }
@@ -106,10 +113,34 @@ func (s *scrape) add(parser *expfmt.TextParser, metric string, selectors map[str
 	return true
 }
 
-func (s *scrape) numbers(expression string) ([]series, *failure) { return s.matched[expression], nil }
+// numbers adds the series of an expression's selectors that have the same labels.
+func (s *scrape) numbers(expression string) ([]series, *failure) {
+	terms := s.sums[expression]
+	sums := s.matched[terms[0].text]
+	for _, term := range terms[1:] {
+		more := s.matched[term.text]
+		names := sharedLabels(terms[0], term, sums, more)
+		left, right := groupBy(names, sums), groupBy(names, more)
+		keys := slices.Sorted(maps.Keys(left))
+		if !slices.Equal(keys, slices.Sorted(maps.Keys(right))) {
+			return nil, fail(reasonMissingFigure, "a value in %s has none with the same labels to add to it", expression)
+		}
+		sums = nil
+		for _, key := range keys {
+			all := slices.Concat(left[key], right[key])
+			sum := series{figure: merge(all, aggregateSum).figure}
+			for _, name := range names {
+				sum.labels = append(sum.labels, label{name, all[0].label(name)})
+			}
+			sums = append(sums, sum)
+		}
+	}
+	return sums, nil
+}
 
 func (s *scrape) times(expression string, c *clock) ([]series, *failure) {
-	all := slices.Clone(s.matched[expression])
+	all, _ := s.numbers(expression) // a reset may be missing
+	all = slices.Clone(all)
 	for i := range all {
 		all[i].figure, _ = c.untilNumber(all[i].value, 1)
 	}

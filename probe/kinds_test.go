@@ -95,6 +95,10 @@ quota{type="hard",ns="b"} 100
 quota{type="used",ns="a"} 9
 quota{type="used",ns="b"} 50
 owed -2
+calls{state="running",engine="0"} 20
+calls{state="running",engine="1"} 2
+calls{state="a+b",engine="0"} 5
+calls{state="a+b",engine="1"} 9
 `
 	left := func(limit, aggregate string) QuotaSpec {
 		return QuotaSpec{Limit: limit, Remaining: "left", Reset: "resets_in", Aggregate: aggregate}
@@ -117,6 +121,11 @@ owed -2
 		{"only a placeholder", QuotaSpec{Limit: "100", Remaining: `left{key="unknown"}`}, metrics, "unusable_figures"},
 		{"an overdraft", QuotaSpec{Limit: "slots", Remaining: "owed"}, metrics, "q 0/20"},
 		{"too many series", busy("busy", "sum"), strings.Repeat("busy 1\n", maxSeries+1), "body_too_large"},
+		{"two selectors added", busy(`busy{pool="batch"} + busy{pool=""}+owed`, ""), metrics, "q 17/20"},
+		{"added by their labels, with a queue", QuotaSpec{Unit: "concurrency", Limit: "slots", Used: `calls{state="running"} + calls{state="a+b"}`, Aggregate: "max"}, metrics, "q[concurrency] 0/20 queued=5"},
+		{"a missing term is not zero", busy(`busy{pool="batch"} + absent`, ""), metrics, "figure_missing"},
+		{"a term that lacks one engine", busy(`calls{state="running"} + calls{state="a+b",engine=~"1"}`, "max"), metrics, "figure_missing"},
+		{"a term that is NaN", busy(`slots + broken`, ""), metrics, "unusable_figures"},
 		{"a sum", busy("busy", "sum"), metrics, "q 12/20"},
 		{"an escaped label", busy(`busy{pool="a \"b\", c"}`, ""), metrics, "q 17/20"},
 		{"a missing label is empty", busy(`busy{pool=""}`, ""), metrics, "q 19/20"},

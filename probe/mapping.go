@@ -15,7 +15,7 @@ type source struct {
 	// expression is a path or a selector. It is empty for a constant, and for a figure that is not set.
 	expression string
 	constant   figure
-	// selector is the compiled expression of a prometheus probe.
+	// selector is the first of a prometheus probe's expression.
 	selector selector
 }
 
@@ -91,6 +91,12 @@ func readMappings(mappings []mapping, body values, a *answer) (guard.Reading, *f
 }
 
 func (m *mapping) read(body values, a *answer) (guard.Quota, *failure) {
+	// A limit of 1 is a fraction in use, such as a cache's, and not one request.
+	isFraction := m.other.role == roleLimit && m.other.constant == known(1)
+	if own := a.limits.of(slug(m.name), ""); own.ok {
+		m = new(*m)
+		m.other.constant = own
+	}
 	pairs, fault := m.pairs(body)
 	if fault != nil {
 		return guard.Quota{}, fault
@@ -101,8 +107,7 @@ func (m *mapping) read(body values, a *answer) (guard.Quota, *failure) {
 	if d.reset, fault = m.readReset(body, a, chosen.level); fault != nil {
 		return guard.Quota{}, fault
 	}
-	// A limit of 1 is a fraction in use, such as a cache's, and not one request.
-	if unit, _ := describe(d.name); d.unit == "" && m.other.role == roleLimit && m.other.constant == known(1) && !strings.Contains(d.name, unit) {
+	if unit, _ := describe(d.name); d.unit == "" && isFraction && !strings.Contains(d.name, unit) {
 		d.unit = guard.UnitUtilization
 	}
 	fault = d.settle(nil)
@@ -119,7 +124,7 @@ func (m *mapping) readReset(body values, a *answer, chosen series) (latest figur
 		return latest, nil
 	}
 	resets, fault := body.times(m.reset.expression, &a.clock)
-	names := sharedLabels(m.level, m.reset, []series{chosen}, resets)
+	names := sharedLabels(m.level.selector, m.reset.selector, []series{chosen}, resets)
 	for _, reset := range groupBy(names, resets)[chosen.key(names)] {
 		latest = later(latest, reset.figure)
 	}

@@ -34,7 +34,7 @@ func (m *mapping) pairs(body values) ([]figurePair, *failure) {
 			mergeLevels, mergeOthers = aggregateMax, aggregateMin
 		}
 	}
-	names := sharedLabels(level, other, levels, others)
+	names := sharedLabels(level.selector, other.selector, levels, others)
 	levelsOf, othersOf := groupBy(names, levels), groupBy(names, others)
 	var pairs []figurePair
 	for _, key := range slices.Sorted(maps.Keys(levelsOf)) {

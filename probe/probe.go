@@ -120,6 +120,7 @@ func (e *Endpoint) Read(status int, header http.Header, body string, at time.Tim
 	defer survivePanic(&reading)
 	a := answer{status: status, header: header, start: []byte(strings.ToLower(body)), peeked: true, at: at, limits: e.settings.limits}
 	reading = e.prober.interpret(&a, headersKind{})
+	reading = ofResource(first(header["X-Ratelimit-Resource"]), reading)
 	// A remainder of 0 gives no headroom without its limit, but says that the next request will be refused.
 	if a.emptyWait.sent && reading.State != guard.Throttled {
 		reading = guard.Reading{State: guard.Throttled, Answered: true, Quotas: reading.Quotas, ResetS: a.emptyWait.pointer()}

@@ -20,7 +20,8 @@ func (a *answer) refusal(listed bool) guard.Reading {
 	}
 	delay := a.retryAfter()
 	ambiguous := a.status == http.StatusForbidden || a.status == http.StatusServiceUnavailable
-	if listed || a.status == http.StatusTooManyRequests || a.status == statusOverloaded || ambiguous && (delay.sent || found.exhausted) {
+	if listed || a.status == http.StatusTooManyRequests || a.status == statusOverloaded || ambiguous && (delay.sent || found.exhausted) ||
+		a.status == http.StatusServiceUnavailable && a.waitInBody().ok {
 		if delay.sent && !delay.ok {
 			a.notes.ignore("retry-after", "not a time within ten years")
 		}
@@ -57,29 +58,43 @@ func (a *answer) retryAfter() figure {
 	return longest("Retry-After", 1)
 }
 
-// A wait in a body is a JSON key, as in google.rpc.RetryInfo, or a sentence. The key is
-// matched as text, since gateways wrap an upstream's error in a string of their own.
+// A wait in a body is a JSON key, as in google.rpc.RetryInfo, or a sentence. The key is matched as text, since gateways wrap an
+// upstream's error in a string of their own, some as Python prints it. Its value must end: a body that is cut short may cut 37 to 3.
 var (
-	waitKey      = regexp.MustCompile(`retry[_-]?(?:delay|after)[_-]?(ms|seconds)?\\*"\s*:\s*(?:\{\s*"seconds"\s*:\s*)?\\*"?([^"\\,}\n]+)`)
-	waitSentence = regexp.MustCompile(`(?:retry|try again) (?:after|in)(?:(?:,| and)? ?` + waitPart.String() + `)+`)
-	waitPart     = regexp.MustCompile(`(\d[\d.]*) ?([a-z]+)`)
+	waitKey      = regexp.MustCompile(`(?:retry|resets?)[_-]?(?:delay|after|in)[_-]?(ms|seconds)?\\*["']\s*:\s*(?:\{\s*"seconds"\s*:\s*)?\\*["']?([^"'\\,}\n]+)["'\\,}\n]`)
+	waitSentence = regexp.MustCompile(`\b(?:(?:retry|try again|resets?|available) (?:after|in)|wait(?: for)?) (?:about |~)?(?:` + waitPart.String() + `,?(?: and)? ?)+`)
+	waitPart     = regexp.MustCompile(`(\d[\d.]* ?|\b(?:an?|one) )([a-z]+)`)
 )
 
 // waitInBody is the wait that a refusal's body states.
-func (a *answer) waitInBody() figure {
+func (a *answer) waitInBody() (delay figure) {
 	body := string(a.peek())
 	for _, found := range waitKey.FindAllStringSubmatch(body, -1) {
-		if delay, _ := a.clock.until(strings.TrimSpace(found[2]), cmp.Or(lengthOf(found[1]), 1)); delay.ok {
+		stated, _ := a.clock.until(strings.TrimSpace(found[2]), cmp.Or(lengthOf(found[1]), 1))
+		// Gemini rounds its key down to 0s, and has the fraction in its sentence.
+		if delay = stated.or(delay); delay.ok && delay.value > 0 {
 			return delay
 		}
 	}
-	var delay figure
-	for _, part := range waitPart.FindAllStringSubmatch(waitSentence.FindString(body), -1) {
-		count, length := decimal(part[1]), lengthOf(part[2])
+	for _, sentence := range waitSentence.FindAllString(body, -1) {
+		if total := lengthIn(sentence); total.ok {
+			return total
+		}
+	}
+	return delay
+}
+
+// lengthIn adds up the parts of "2 hours and 5 minutes", "1m2.5s" or "a minute".
+func lengthIn(sentence string) (total figure) {
+	for _, part := range waitPart.FindAllStringSubmatch(sentence, -1) {
+		count, length := known(1), lengthOf(part[2])
+		if isDigit(part[1][0]) {
+			count = decimal(part[1])
+		}
 		if !count.ok || length == 0 || length > dayS {
 			break
 		}
-		delay = wait(round(delay.value + count.value*length))
+		total = wait(round(total.value + count.value*length))
 	}
-	return delay
+	return total
 }

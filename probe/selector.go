@@ -13,8 +13,8 @@ import (
 
 // selector picks series as PromQL does: name{label="a",other=~"b|c"}.
 type selector struct {
-	metric   string
-	matchers []matcher
+	text, metric string
+	matchers     []matcher
 }
 
 type matcher struct {
@@ -27,12 +27,28 @@ type matcher struct {
 
 var matcherSyntax = regexp.MustCompile(`^\s*([a-zA-Z_]\w*)\s*(=~|!~|!=|=)\s*("(?:[^"\\]|\\.)*"|'[^']*')\s*(?:,|$)`)
 
+// termSyntax finds the end of a selector: the first + outside quotes.
+var termSyntax = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^+])*`)
+
+// parseSum reads selectors that are joined by +.
+func parseSum(expression string) (terms []selector, err error) {
+	for more := true; more && err == nil; {
+		text := termSyntax.FindString(expression)
+		var term selector
+		term, err = parseSelector(text)
+		term.text = text
+		terms = append(terms, term)
+		expression, more = strings.CutPrefix(expression[len(text):], "+")
+	}
+	return terms, err
+}
+
 func parseSelector(s string) (selector, error) {
 	name, rest, braced := strings.Cut(s, "{")
 	rest, closed := strings.CutSuffix(strings.TrimSpace(rest), "}")
 	sel := selector{metric: strings.TrimSpace(name)}
 	if !model.LegacyValidation.IsValidMetricName(sel.metric) || braced != closed {
-		return selector{}, errors.New(`must be a number or a selector such as name{label="value"}, with no function or operator`)
+		return selector{}, errors.New(`must be a number or a selector such as name{label="value"}, with no function, and no operator but +`)
 	}
 	for strings.TrimSpace(rest) != "" {
 		parts := matcherSyntax.FindStringSubmatch(rest)

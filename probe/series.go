@@ -51,7 +51,7 @@ func (s series) key(names []string) string {
 }
 
 // sharedLabels gives the names of the labels that both figures have, and that can be equal.
-func sharedLabels(a, b source, ofA, ofB []series) []string {
+func sharedLabels(a, b selector, ofA, ofB []series) []string {
 	namesOf := func(all []series) map[string]bool {
 		names := map[string]bool{}
 		for _, s := range all {
@@ -63,7 +63,7 @@ func sharedLabels(a, b source, ofA, ofB []series) []string {
 	}
 	names, others := namesOf(ofA), namesOf(ofB)
 	maps.DeleteFunc(names, func(name string, _ bool) bool {
-		return !others[name] || a.selector.excludes(b.selector, name) || b.selector.excludes(a.selector, name)
+		return !others[name] || a.excludes(b, name) || b.excludes(a, name)
 	})
 	sorted := slices.Sorted(maps.Keys(names))
 	return sorted[:min(len(sorted), maxLabels)]

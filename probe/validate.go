@@ -88,8 +88,9 @@ func (v *validation) overridable(c Config, at string, in Instance) {
 		seen[canonical] = true
 		v.check(httpguts.ValidHeaderFieldValue(strings.TrimSpace(in.Headers[name])), at, "headers", "has a line break or control character in the value of %s", name)
 	}
-	v.check(len(in.Limit) == 0 || c.kind() == KindHeaders, at, "limit", "is for headers probes: a quota block takes a number as its limit")
 	for _, name := range slices.Sorted(maps.Keys(in.Limit)) {
+		replaces := func(q QuotaSpec) bool { return at != top && slug(q.Name) == slug(name) && scientific(q.Limit).ok }
+		v.check(c.kind() == KindHeaders || slices.ContainsFunc(c.Quotas, replaces), at, "limit", "of %q is for a headers probe, or for an instance block, where it replaces the number in the quota block of that name", name)
 		v.check(in.Limit[name] > 0 && !math.IsInf(in.Limit[name], 0), at, "limit", "of %q must be a number above zero", name)
 	}
 }

@@ -113,11 +113,11 @@ func chat(model string, reasons bool, answer http.HandlerFunc) http.HandlerFunc 
 func TestEachRecipeReadsItsVendorsAnswer(t *testing.T) {
 	t.Parallel()
 	const vllm = `# TYPE vllm:num_requests_running gauge
-vllm:num_requests_running{engine="0",model_name="unsloth/Llama-3.2-1B-Instruct"} 64.0
-vllm:num_requests_running{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"} 8.0
-# TYPE vllm:kv_cache_usage_perc gauge
-vllm:kv_cache_usage_perc{engine="0",model_name="unsloth/Llama-3.2-1B-Instruct"} 0.5
-vllm:kv_cache_usage_perc{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"} 0.125
+vllm:num_requests_running{engine="0",model_name="unsloth/Llama-3.2-1B-Instruct"} 3.0
+vllm:num_requests_running{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"} 1.0
+# TYPE vllm:num_requests_waiting gauge
+vllm:num_requests_waiting{engine="0",model_name="unsloth/Llama-3.2-1B-Instruct"} 3.0
+vllm:num_requests_waiting{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"} 0.0
 `
 	github := func(answer http.HandlerFunc) http.HandlerFunc {
 		return vendor("GET /rate_limit", "Authorization", "Bearer "+secret, answer)
@@ -143,7 +143,8 @@ vllm:kv_cache_usage_perc{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"} 
 		{"github", "a", github(answering(200, `{"resources":{"core":{"limit":5000,"used":1,"remaining":4999,"reset":1767229200},"search":{"limit":30,"used":30,"remaining":0,"reset":1767225660}}}`)),
 			"headroom_ok, 4999/5000 requests, reset 3600"},
 		{"github", "a", github(answering(403, `{"message":"You have exceeded a secondary rate limit."}`)), "throttled"},
-		{"vllm", "a", vendor("GET /metrics", "Authorization", "", answering(200, vllm)), "headroom_ok, 0.5/1 utilization, 192/256 concurrency"},
+		{"vllm", "a", vendor("GET /metrics", "Authorization", "", answering(200, vllm)), "headroom_ok, 2/8 concurrency"},
+		{"vllm", "large-1", vendor("GET /metrics", "Authorization", "", answering(200, vllm)), "headroom_ok, 10/16 concurrency"},
 		{"web", "a", answering(503, "<html><title>503 Service Temporarily Unavailable</title></html>"), "throttled"},
 		{"web", "a", answering(429, "Too Many Requests", "Retry-After", "1", "X-Retry-In", "742.5ms"), "throttled, reset 1"},
 	}

@@ -107,7 +107,7 @@ func explainJSON(err error) error {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("the body is not valid JSON: it ends too soon")
 	}
-	return fmt.Errorf("%.120s: the fields are service, need, max_tier, split, reserve, wait, priority, caller, session and first_turn", strings.TrimPrefix(err.Error(), "json: "))
+	return fmt.Errorf("%.120s: the fields are service, need, max_tier, split, reserve, wait, priority, caller, session, first_turn and avoid", strings.TrimPrefix(err.Error(), "json: "))
 }
 
 func jsonKind(k reflect.Kind) string {

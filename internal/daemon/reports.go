@@ -91,6 +91,8 @@ func callOf(r report.Report, endpoint *probe.Endpoint, now time.Time) granting.C
 		reading = endpoint.Read(r.Status, r.Header, r.Body, sentAt)
 	}
 	reading.Reported, reading.At, reading.SentAt = true, now, r.SentAt
+	// Only the refusal of another resource has figures and no success. The rest of the instance may be well.
+	r.Inconclusive = r.Inconclusive || reading.State == guard.Measured && !reading.Answered
 	return granting.Call{Status: r.Status, Reading: reading, Used: r.Used, Unsent: r.Unsent, Inconclusive: r.Inconclusive, Open: r.Open}
 }
 

@@ -19,7 +19,7 @@ import (
 const probeWait = 2 * time.Second
 
 // Knows lists the fields that this release takes, and afd00d3 refuses or misreads.
-func Knows() []string { return []string{"session", "open"} }
+func Knows() []string { return []string{"session", "open", "avoid"} }
 
 // Route finds room for a task, and reserves what it grants. It first probes where it has no fresh
 // reading and the budget allows, and then waits its turn, for as long as the request says.

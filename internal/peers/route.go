@@ -68,7 +68,7 @@ func (p *Daemon) route(ctx context.Context, request client.RouteRequest) (client
 			request.Wait = max(wait-time.Since(began), time.Millisecond).String()
 		}
 		if g.address != p.self && !slices.Contains(p.granter.now().knows, "session") {
-			request.Session, request.FirstTurn = "", false
+			request.Session, request.FirstTurn, request.Avoid = "", false, nil
 		}
 		var answer client.RouteAnswer
 		answered, err := p.atGranter(ctx, g, request.WaitDuration(), func(ctx context.Context, to api.Granter) (err error) {

@@ -60,8 +60,8 @@ func timeReports(b *testing.B) []float64 {
 }
 
 func timeProbes(b *testing.B, under setup, pct float64) []float64 {
-	own := &scope{TB: b, label: under.name}
-	defer own.close()
+	own := &testbed.Scope{TB: b, Label: under.name}
+	defer own.Close()
 	r, _ := prepare(own, under, spendingProbe, latencyPool())
 	return r.timeEach(b, func(server *limited.Server) time.Time {
 		answered := make(chan time.Time, 1)

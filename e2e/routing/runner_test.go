@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"flag"
 	"fmt"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -62,7 +61,7 @@ type scenario struct {
 // trial is one case under one set-up, and what happened while its clients ran.
 type trial struct {
 	*arena
-	*scope
+	*testbed.Scope
 	resolver load.Resolver
 	// proxyReports is true where the clients' proxy sends the reports, so that they need not.
 	proxied, proxyReports bool
@@ -166,13 +165,13 @@ var starting sync.Mutex
 
 // try runs the case under one set-up, with an agent and instances of its own.
 func (s scenario) try(b *testing.B, under setup) *trial {
-	t := &trial{scope: &scope{TB: b, label: s.Section + "/" + s.name + ", " + under.name}}
-	defer t.close()
+	t := &trial{Scope: &testbed.Scope{TB: b, Label: s.Section + "/" + s.name + ", " + under.name}}
+	defer t.Close()
 	if under == reported {
 		s.settings = rig.NoProbe
 	}
 	var origin time.Time
-	t.arena, origin = prepare(t.scope, under, s.settings, s.pool)
+	t.arena, origin = prepare(t.Scope, under, s.settings, s.pool)
 	t.resolver = s.route(under).open(t)
 	// A proxy that has just started needs a moment to resolve every instance.
 	for t.start = origin.Add(s.settle); time.Until(t.start) < time.Second/2; {
@@ -267,32 +266,5 @@ func conclude(b *testing.B, result report.Result) {
 		if err := report.Record(testbed.Must(testbed.Root()), result); err != nil {
 			b.Error(err)
 		}
-	}
-}
-
-// scope is the part of a benchmark that one trial takes. The trial's programs
-// end with it, and a failure ends it alone.
-type scope struct {
-	testing.TB
-	label    string
-	cleanups []func()
-	failed   bool
-}
-
-func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
-
-func (s *scope) Failed() bool { return s.failed }
-
-func (s *scope) Fatal(args ...any) { s.Fatalf("%s", fmt.Sprint(args...)) }
-
-func (s *scope) Fatalf(format string, args ...any) {
-	s.failed = true
-	s.Errorf("%s: %s", s.label, fmt.Sprintf(format, args...))
-	runtime.Goexit()
-}
-
-func (s *scope) close() {
-	for _, f := range slices.Backward(s.cleanups) {
-		f()
 	}
 }

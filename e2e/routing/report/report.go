@@ -33,6 +33,15 @@ const (
 	Overload = "overload"
 	Batch    = "batch"
 	Targets  = "targets"
+
+	// These are measured by e2e/limits.
+	Hidden  = "hidden"
+	Pools   = "pools"
+	Changes = "changes"
+	Faults  = "faults"
+	Streams = "streams"
+	Holding = "holding"
+	Queues  = "queues"
 )
 
 // The figures that a chart or the README picks by name.
@@ -56,6 +65,13 @@ var sections = []struct {
 	{Overload, bySetup, []panel{{Gain, "fixed window"}, {Gain, "token bucket"}}},
 	{Batch, bySetup, []panel{{figure: Refused}, {figure: Seconds}}},
 	{Targets, byFigure, nil},
+	{Hidden, byFigure, nil},
+	{Pools, byFigure, nil},
+	{Changes, byFigure, nil},
+	{Faults, byFigure, nil},
+	{Streams, bySetup, nil},
+	{Holding, byFigure, nil},
+	{Queues, bySetup, nil},
 }
 
 // Figure is one thing that was measured under one set-up.

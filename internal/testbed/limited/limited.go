@@ -16,7 +16,8 @@ import (
 )
 
 // Paths with a meaning. Any other path is limited work: it costs one request,
-// and the tokens of its query, as in /?tokens=500.
+// and the tokens of its query, as in /?tokens=500. With /?lasts=2s it takes that
+// long, and with /?lasts=2s&stream its headers come first.
 const (
 	// HealthPath is a liveness check: free, and without figures.
 	HealthPath = "/health"
@@ -25,6 +26,8 @@ const (
 	// QuotaPath gives the figures and spends nothing, like GitHub's /rate_limit.
 	// With max_quota_pct = 100 it holds a headroom still under fast probes.
 	QuotaPath = "/quota"
+	// MetricsPath gives the calls that run and wait, as vLLM names them, on a server with Slots.
+	MetricsPath = "/metrics"
 )
 
 // AddrHeader holds the host:port of a server that has SayAddr.
@@ -42,6 +45,11 @@ type Config struct {
 	Origin time.Time
 	// Tokens, if set, is the limit of a second quota of the same kind and window.
 	Tokens int
+	// PerSecond, if set, is a further limit of the same kind, which no header shows.
+	PerSecond int
+	// Slots, if set, is how many calls run at once. The next is refused, or with Queue waits its turn.
+	Slots int
+	Queue bool
 	// NoFigures leaves out every rate-limit header, even from a 429.
 	NoFigures bool
 	// OnlyWork makes probes free, unlimited and without figures, as a vendor's list of models is.
@@ -67,14 +75,18 @@ type Server struct {
 	Host string
 	Port int
 
-	cfg  Config
-	http *http.Server
+	cfg   Config
+	http  *http.Server
+	slots *slots
 
 	mu        sync.Mutex
 	requests  quota
 	tokens    quota
-	counts    Counts
-	unhealthy bool
+	perSecond quota
+	// The next failures calls are answered with failStatus.
+	failures, failStatus int
+	counts               Counts
+	unhealthy            bool
 	// resume is open while the server hangs, and nil otherwise.
 	resume  chan struct{}
 	onProbe func(remaining int)
@@ -95,6 +107,10 @@ func Launch(cfg Config) (*Server, error) {
 	if cfg.Tokens > 0 {
 		s.tokens = newQuota(cfg, cfg.Tokens)
 	}
+	if cfg.PerSecond > 0 {
+		s.perSecond = newQuota(Config{Kind: cfg.Kind, Window: time.Second, Origin: cfg.Origin}, cfg.PerSecond)
+	}
+	s.slots = &slots{taken: make(chan struct{}, cmp.Or(cfg.Slots, math.MaxInt32))}
 	s.http = &http.Server{Handler: http.HandlerFunc(s.serve), ReadHeaderTimeout: time.Minute}
 	go func() { _ = s.http.Serve(listener) }() // ends with Close
 	return s, nil
@@ -168,6 +184,32 @@ func (s *Server) Refill() {
 	}
 }
 
+// SetLimit changes the limit of requests, and keeps what was spent.
+func (s *Server) SetLimit(limit int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cfg.Limit = limit
+	s.requests.resize(limit)
+}
+
+// Fail answers the next n calls with a bare status. They spend nothing, and are not counted.
+func (s *Server) Fail(n, status int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.failures, s.failStatus = n, status
+}
+
+// failure is the status with which a call is to fail, or 0.
+func (s *Server) failure() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failures == 0 {
+		return 0
+	}
+	s.failures--
+	return s.failStatus
+}
+
 // SetHealthy makes HealthPath pass or fail.
 func (s *Server) SetHealthy(healthy bool) {
 	s.mu.Lock()
@@ -217,13 +259,27 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	if s.cfg.SayAddr {
 		w.Header().Set(AddrHeader, s.Addr())
 	}
-	outcome := s.admit(r, w.Header())
+	if r.URL.Path == MetricsPath && s.cfg.Slots > 0 {
+		s.slots.writeMetrics(w)
+		return
+	}
+	if status := s.failure(); status != 0 {
+		w.WriteHeader(status)
+		return
+	}
+	hasSlot := s.slots.take(r.Context(), s.cfg.Queue)
+	if hasSlot {
+		defer s.slots.free()
+	}
+	outcome := s.admit(r, w.Header(), hasSlot)
 	if onProbe != nil && isProbe(r) {
 		onProbe(outcome.remaining)
 	}
 	if !outcome.allowed {
 		w.WriteHeader(http.StatusTooManyRequests)
+		return
 	}
+	work(w, r)
 }
 
 func isProbe(r *http.Request) bool {
@@ -232,7 +288,7 @@ func isProbe(r *http.Request) bool {
 }
 
 // admit puts a request to the limiters, counts it and writes their figures.
-func (s *Server) admit(r *http.Request, h http.Header) figures {
+func (s *Server) admit(r *http.Request, h http.Header, hasSlot bool) figures {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.cfg.OnlyWork && isProbe(r) {
@@ -241,6 +297,11 @@ func (s *Server) admit(r *http.Request, h http.Header) figures {
 	}
 	cost := 1
 	if r.URL.Path == QuotaPath {
+		cost = 0
+	}
+	// A limit that no header shows refuses first, and leaves the stated ones unspent.
+	passes := hasSlot && (s.perSecond == nil || s.perSecond.take(cost).allowed)
+	if !passes {
 		cost = 0
 	}
 	outcome := s.requests.take(cost)
@@ -256,6 +317,7 @@ func (s *Server) admit(r *http.Request, h http.Header) figures {
 		s.writeFigures(h, "-Tokens", s.cfg.Tokens, tokens)
 		outcome.allowed = outcome.allowed && tokens.allowed
 	}
+	outcome.allowed = outcome.allowed && passes
 	switch {
 	case isProbe(r):
 		s.counts.Probes++

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"testing"
 	"time"
@@ -104,5 +105,67 @@ func TestHangingSparesLiveness(t *testing.T) {
 func TestOnlyLoopback(t *testing.T) {
 	if _, err := limited.Launch(limited.Config{Host: "not-an-address"}); err == nil {
 		t.Error("a server started off loopback")
+	}
+}
+
+func TestANewLimitKeepsWhatWasSpent(t *testing.T) {
+	for _, kind := range []limited.Kind{limited.FixedWindow, limited.SlidingWindow} {
+		s := limited.Start(t, limited.Config{Kind: kind, Limit: 10, Window: 100 * time.Hour})
+		s.Spend(10)
+		s.SetLimit(20)
+		expect(t, s, "/", 200, "X-RateLimit-Limit", "20", "X-RateLimit-Remaining", "9")
+	}
+	s := limited.Start(t, limited.Config{Kind: limited.TokenBucket, Limit: 10, Window: 100 * time.Hour})
+	s.SetLimit(5)
+	expect(t, s, "/", 200, "X-RateLimit-Remaining", "4", "X-RateLimit-Reset", "72000")
+}
+
+func TestALimitThatNoHeaderShowsSpendsNoStatedQuota(t *testing.T) {
+	s := limited.Start(t, limited.Config{PerSecond: 1})
+	testbed.Eventually(t, "a call is refused", func() error {
+		resp := testbed.Must(http.Get(s.URL("/")))
+		defer resp.Body.Close()
+		if resp.StatusCode != http.StatusTooManyRequests || resp.Header.Get("Retry-After") != "" {
+			return fmt.Errorf("got %s, %v", resp.Status, resp.Header)
+		}
+		return nil
+	})
+	if left, served := s.Remaining(), s.Counts().Served; left+served != 1000 {
+		t.Errorf("%d are left after %d were served", left, served)
+	}
+}
+
+func TestFailuresSpendNothing(t *testing.T) {
+	s := limited.Start(t, limited.Config{})
+	s.Fail(1, http.StatusServiceUnavailable)
+	expect(t, s, "/", 503, "X-RateLimit-Remaining", "")
+	expect(t, s, "/", 200, "X-RateLimit-Remaining", "999")
+}
+
+func TestSlotsRefuseOrQueue(t *testing.T) {
+	shows := func(s *limited.Server, parts ...string) {
+		testbed.Eventually(t, "the metrics show it", func() error {
+			resp := testbed.Must(http.Get(s.URL(limited.MetricsPath)))
+			defer resp.Body.Close()
+			return testbed.Holds(string(testbed.Must(io.ReadAll(resp.Body))), parts...)
+		})
+	}
+	const running, waiting = `running{engine="0",model_name="org/model"} `, `waiting{engine="0",model_name="org/model"} `
+	for _, queue := range []bool{false, true} {
+		s := limited.Start(t, limited.Config{Slots: 1, Queue: queue})
+		stream := testbed.Must(http.Get(s.URL("/?lasts=1h&stream")))
+		shows(s, running+"1", waiting+"0")
+		if queue {
+			go func() {
+				if resp, err := http.Get(s.URL("/?lasts=1h")); err == nil {
+					resp.Body.Close()
+				}
+			}()
+			shows(s, running+"1", waiting+"1")
+		} else {
+			expect(t, s, "/", 429)
+		}
+		stream.Body.Close()
+		shows(s, running+map[bool]string{false: "0", true: "1"}[queue], waiting+"0")
 	}
 }

@@ -43,6 +43,7 @@ type quota interface {
 	// take spends n if all of it fits. Taking 0 only reads.
 	take(n int) figures
 	refill()
+	resize(limit int)
 }
 
 func newQuota(cfg Config, limit int) quota {
@@ -69,8 +70,15 @@ func (b *bucket) take(n int) figures {
 
 func (b *bucket) refill() { b.Limiter = rate.NewLimiter(b.Limit(), b.Burst()) }
 
+func (b *bucket) resize(limit int) {
+	b.SetLimit(b.Limit() * rate.Limit(limit) / rate.Limit(b.Burst()))
+	b.SetBurst(limit)
+}
+
 type window struct {
 	limiter *httprate.RateLimiter
+	// limit, if set, stands in for the limiter's own.
+	limit int
 	// fixed is nil for a sliding window.
 	fixed *fixedCounter
 	// key changes on a refill, so that the count starts again and the windows stay where they are.
@@ -79,7 +87,7 @@ type window struct {
 
 func (w *window) take(n int) figures {
 	answer := httptest.NewRecorder()
-	request := new(http.Request).WithContext(httprate.WithIncrement(context.Background(), n))
+	request := new(http.Request).WithContext(httprate.WithIncrement(httprate.WithRequestLimit(context.Background(), w.limit), n))
 	refused := w.limiter.OnLimit(answer, request, strconv.Itoa(w.key))
 	header := func(name string) int64 {
 		v, _ := strconv.ParseInt(answer.Header().Get(name), 10, 64) // an absent header is 0
@@ -99,6 +107,8 @@ func (w *window) take(n int) figures {
 }
 
 func (w *window) refill() { w.key++ }
+
+func (w *window) resize(limit int) { w.limit = limit }
 
 // fixedCounter makes httprate a fixed window, by never counting the previous one.
 type fixedCounter struct {

@@ -114,6 +114,12 @@ type Client struct {
 	Requests int
 	Seed     uint64
 	Resolve  Resolver
+	// Poisson makes the arrivals independent. Otherwise each gap is from half to one and a half times the mean.
+	Poisson bool
+	// Path, if set, gives a request's path and query from a seeded number.
+	Path func(choice uint64) string
+	// Timeout is 10 s by default.
+	Timeout time.Duration
 	// Retries is how often a request is sent again after a 429. It first waits as long as Retry-After says.
 	Retries int
 	// Answered, if set, hears of each response, with when its request was sent. An error counts as the request's.
@@ -146,8 +152,11 @@ func (c *Client) Run(ctx context.Context, start time.Time) Counts {
 		}) {
 			c.count(ctx, true, errors.New("too many requests are in flight"))
 		}
-		// Each gap is from half to one and a half times the mean.
-		at += time.Duration((0.5 + random.Float64()) / c.Shape(at) * float64(time.Second))
+		gap := 0.5 + random.Float64()
+		if c.Poisson {
+			gap = random.ExpFloat64()
+		}
+		at += time.Duration(gap / c.Shape(at) * float64(time.Second))
 	}
 	_ = inFlight.Wait() // failures are counted, not returned
 	return c.Counts()
@@ -195,7 +204,7 @@ func (c *Client) deliver(ctx context.Context, transport http.RoundTripper, choic
 }
 
 func (c *Client) send(ctx context.Context, transport http.RoundTripper, choice uint64) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(c.Timeout, timeout))
 	defer cancel()
 	addrs, err := c.Resolve(ctx)
 	if err != nil {
@@ -209,7 +218,11 @@ func (c *Client) send(ctx context.Context, transport http.RoundTripper, choice u
 	if host, _, _ := net.SplitHostPort(addr); !net.ParseIP(host).IsLoopback() {
 		return fmt.Errorf("%q is not a loopback address", addr)
 	}
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+"/", nil)
+	path := "/"
+	if c.Path != nil {
+		path = c.Path(choice)
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+addr+path, nil)
 	if err != nil {
 		return err
 	}

@@ -22,6 +22,8 @@ type Config struct {
 	Syslog string
 	// Hold is one more line for HAProxy's resolvers, such as "hold obsolete 30s".
 	Hold string
+	// Backend is more lines for HAProxy's backend, such as "balance leastconn".
+	Backend string
 	// NoRetry has nginx pass a 429 on to its client, as it does by default.
 	NoRetry bool
 }
@@ -55,7 +57,7 @@ frontend web
   default_backend api
 %s
 %s
-`, addr, snippet("haproxy/reports.cfg", cfg.Syslog, "unix@"), backend)))
+`, addr, snippet("haproxy/reports.cfg", cfg.Syslog, "unix@"), backend+cfg.Backend)))
 	return addr
 }
 

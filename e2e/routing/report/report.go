@@ -124,6 +124,16 @@ func (r Result) String() string {
 	return text
 }
 
+// Table is the table of a section's results, as the page has it.
+func Table(results []Result) string {
+	for _, s := range sections {
+		if s.name == results[0].Section {
+			return s.table(results)
+		}
+	}
+	return bySetup(results)
+}
+
 // Record puts results in the results file under root, each in place of the last
 // one of its case, and rewrites all that is made from that file.
 func Record(root string, fresh ...Result) error {

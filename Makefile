@@ -81,7 +81,7 @@ fuzz: ## Run each fuzz target for FUZZTIME (10s)
 
 bench: servers build ## Measure routing and overrides on real Consul, the parsers and the guard
 	@PATH="$$PATH:/usr/sbin" scripts/apt.sh haproxy
-	@scripts/tools.sh traefik
+	@scripts/tools.sh nginx-mainline traefik
 	$(BENCH) -benchmem ./probe ./guard
 	$(PLAIN) $(BENCH) -benchtime 20x ./e2e/ops/
 	$(PLAIN) $(BENCH) -benchtime 25x ./e2e/consul/
@@ -89,6 +89,7 @@ bench: servers build ## Measure routing and overrides on real Consul, the parser
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/dns/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/grants/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/agents/
+	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/limits/
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/routing/
 
 bench-scale: servers build bin/capsync-941659c bin/capsync-$(RELEASE) ## Measure CPU and memory at up to 100,000 instances, beside earlier releases (needs git history)

@@ -78,7 +78,9 @@ type crew struct {
 }
 
 // run returns when the last call of the crews has ended.
-func (f *fleet) run(crews ...crew) {
+func (f *fleet) run(crews ...crew) { testbed.Check(f, f.launch(crews...).Wait()) }
+
+func (f *fleet) launch(crews ...crew) *errgroup.Group {
 	agents, ctx := errgroup.WithContext(f.Context())
 	number := 0
 	for _, c := range crews {
@@ -88,7 +90,20 @@ func (f *fleet) run(crews ...crew) {
 			number++
 		}
 	}
-	testbed.Check(f, agents.Wait())
+	return agents
+}
+
+// job is the work of one call.
+type job struct {
+	lasts  time.Duration
+	stream bool
+}
+
+func (j job) query() string {
+	if j.stream {
+		return fmt.Sprintf("/?lasts=%dns&stream", j.lasts)
+	}
+	return fmt.Sprintf("/?lasts=%dns", j.lasts)
 }
 
 type agent struct {
@@ -110,11 +125,8 @@ func (a *agent) work(ctx context.Context, c crew) error {
 	}
 	random := rand.New(rand.NewPCG(seed, uint64(a.number)))
 	for load.SleepUntil(ctx, a.start.Add(c.from)) {
-		query := fmt.Sprintf("/?lasts=%dms", (c.shortest + time.Duration(random.Float64()*float64(c.longest-c.shortest))).Milliseconds())
-		if c.stream {
-			query += "&stream"
-		}
-		if err := complete(ctx, query); err != nil {
+		j := job{c.shortest + time.Duration(random.Float64()*float64(c.longest-c.shortest)), c.stream}
+		if err := complete(ctx, j); err != nil {
 			return err
 		}
 	}
@@ -122,9 +134,9 @@ func (a *agent) work(ctx context.Context, c crew) error {
 }
 
 // send makes one attempt, which outlasts its crew's time. It calls meanwhile with a response whose body is still to come.
-func (a *agent) send(addr, query string, meanwhile func(head client.Report, ended <-chan struct{}) error) (client.Report, error) {
+func (a *agent) send(addr string, j job, meanwhile func(head client.Report, ended <-chan struct{}) error) (client.Report, error) {
 	sent := time.Now()
-	resp, err := a.http.Do(testbed.Must(http.NewRequestWithContext(a.Context(), http.MethodGet, "http://"+addr+query, nil)))
+	resp, err := a.http.Do(testbed.Must(http.NewRequestWithContext(a.Context(), http.MethodGet, "http://"+addr+j.query(), nil)))
 	if err != nil {
 		return client.Report{}, err
 	}
@@ -139,21 +151,24 @@ func (a *agent) send(addr, query string, meanwhile func(head client.Report, ende
 	}
 	_, err = io.Copy(io.Discard, resp.Body)
 	a.log(addr, sent, resp.StatusCode)
+	if time.Since(sent) > j.lasts+load.LateAfter {
+		a.late.Add(1)
+	}
 	close(ended)
 	return head, errors.Join(err, streaming.Wait())
 }
 
 // sendToNext takes the endpoints in turn.
-func (a *agent) sendToNext(query string) (status int, err error) {
+func (a *agent) sendToNext(j job) (status int, err error) {
 	a.turn++
-	head, err := a.send(a.servers[a.turn%len(a.servers)].Addr(), query, nil)
+	head, err := a.send(a.servers[a.turn%len(a.servers)].Addr(), j, nil)
 	return head.Status, err
 }
 
 // backOff waits for about 0.5 s after a failure, doubling up to 8 s, as OpenAI's SDKs do.
-func (a *agent) backOff(ctx context.Context, query string) error {
+func (a *agent) backOff(ctx context.Context, j job) error {
 	for pause := time.Second / 2; ; pause = min(2*pause, 8*time.Second) {
-		status, err := a.sendToNext(query)
+		status, err := a.sendToNext(j)
 		if err != nil || status == http.StatusOK || !load.SleepUntil(ctx, time.Now().Add(pause-rand.N(pause/4))) {
 			return err
 		}
@@ -161,10 +176,10 @@ func (a *agent) backOff(ctx context.Context, query string) error {
 }
 
 // adapt goes through the AWS SDK's own retry middleware, in adaptive mode and with its defaults. It hears of a 429 as Bedrock words it.
-func (a *agent) adapt(ctx context.Context, query string) (broken error) {
+func (a *agent) adapt(ctx context.Context, j job) (broken error) {
 	attempt := func(context.Context, middleware.FinalizeInput) (out middleware.FinalizeOutput, meta middleware.Metadata, err error) {
 		var status int
-		switch status, broken = a.sendToNext(query); status {
+		switch status, broken = a.sendToNext(j); status {
 		case http.StatusOK:
 		case http.StatusTooManyRequests:
 			err = &smithy.GenericAPIError{Code: "ThrottlingException"}
@@ -198,7 +213,7 @@ func (a *agent) ask(ctx context.Context) (client.RouteAnswer, error) {
 func (a *agent) daemon() *client.Client { return a.askers[a.number%len(a.askers)] }
 
 // askFirst sends where capsync grants, and reports as its clients do. After a refusal it asks again at once.
-func (a *agent) askFirst(ctx context.Context, query string) error {
+func (a *agent) askFirst(ctx context.Context, j job) error {
 	for {
 		answer, err := a.ask(ctx)
 		if err != nil || len(answer.Grants) == 0 {
@@ -224,7 +239,7 @@ func (a *agent) askFirst(ctx context.Context, query string) error {
 		if !slices.Contains(answer.Knows, "open") {
 			renew = nil
 		}
-		last, err := a.send(answer.Grants[0].Address, query, renew)
+		last, err := a.send(answer.Grants[0].Address, j, renew)
 		if err == nil {
 			err = report(last)
 		}

@@ -104,9 +104,7 @@ func (t *trial) offer(c *load.Client, from time.Duration, report bool) {
 	if unanswered := counts.Sent() - len(t.sent(from, t.now())); unanswered > 0 || counts.Errors > 0 {
 		t.Fatalf("%d requests had no answer, and %d ended in an error such as %q", unanswered, counts.Errors, counts.FirstError)
 	}
-	if counts.Late > counts.Sent()/100 {
-		t.disturbed = fmt.Sprintf("%s: %d of %d requests were sent over %v late. ", t.name, counts.Late, counts.Sent(), load.LateAfter)
-	}
+	t.late.Add(int64(counts.Late))
 }
 
 // changes is how often capsync has changed a routing.

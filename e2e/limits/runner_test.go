@@ -55,7 +55,7 @@ func BenchmarkLimits(b *testing.B) {
 			// Sub-benchmarks can't run at one time, so this one only tells whether it was asked for.
 			b.Run(name, func(sub *testing.B) {
 				sub.ReportMetric(0, "ns/op")
-				trials[i] = append(trials[i], newTrial(&testbed.Scope{TB: b, Label: name}, under))
+				trials[i] = append(trials[i], &trial{TB: &testbed.Scope{TB: b, Label: name}, setup: under})
 			})
 		}
 	}
@@ -79,7 +79,7 @@ func BenchmarkLimits(b *testing.B) {
 		}
 		s.Order = firstOrder + i
 		for _, t := range finished {
-			s.Figures, s.Disturbed = append(s.Figures, t.figures...), s.Disturbed+t.disturbed
+			s.Figures, s.Disturbed = append(s.Figures, t.figures...), s.Disturbed+t.disturbed()
 		}
 		sections[s.Section] = append(sections[s.Section], s.Result)
 		if s.Disturbed != "" {

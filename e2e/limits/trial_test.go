@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -50,13 +51,12 @@ type trial struct {
 
 	mu    sync.Mutex
 	calls calls
+	// late counts the calls that the machine held up.
+	late atomic.Int64
 
-	figures   []report.Figure
-	disturbed string
-	finished  bool
+	figures  []report.Figure
+	finished bool
 }
-
-func newTrial(t testing.TB, under setup) *trial { return &trial{TB: t, setup: under} }
 
 func (t *trial) add(d *capsyncbed.Daemon) {
 	t.daemons = append(t.daemons, d)
@@ -112,6 +112,14 @@ func (t *trial) figure(name string, decimals int, value float64, want target) {
 		f.Target, f.Met = want.text, want.met(value)
 	}
 	t.figures = append(t.figures, f)
+}
+
+// disturbed says how the machine, and not the set-up, shaped the figures, if it did.
+func (t *trial) disturbed() string {
+	if late, all := int(t.late.Load()), len(t.sent(0, t.now())); late > all/100 {
+		return fmt.Sprintf("%s: %d of %d calls were over %v late. ", t.name, late, all, load.LateAfter)
+	}
+	return ""
 }
 
 // call is one attempt, as its client saw it.

@@ -50,6 +50,8 @@ type Config struct {
 	// Slots, if set, is how many calls run at once. The next is refused, or with Queue waits its turn.
 	Slots int
 	Queue bool
+	// RefuseWith is the status of a refusal, 429 by default.
+	RefuseWith int
 	// NoFigures leaves out every rate-limit header, even from a 429.
 	NoFigures bool
 	// OnlyWork makes probes free, unlimited and without figures, as a vendor's list of models is.
@@ -276,7 +278,7 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		onProbe(outcome.remaining)
 	}
 	if !outcome.allowed {
-		w.WriteHeader(http.StatusTooManyRequests)
+		w.WriteHeader(cmp.Or(s.cfg.RefuseWith, http.StatusTooManyRequests))
 		return
 	}
 	work(w, r)

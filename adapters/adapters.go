@@ -84,6 +84,9 @@ const (
 // Selector gives the mode of an instance from its service name and tags.
 type Selector func(service string, tags []string) Mode
 
+// IgnoreAll is the selector of a registry that has not been given one.
+func IgnoreAll(string, []string) Mode { return Ignore }
+
 // Instance is one registration.
 type Instance struct {
 	guard.Key

@@ -76,7 +76,7 @@ func (a *agent) loops(v *view) []loop {
 // watchNode blocks on the node's entry in the catalog, since the agent's own list of services doesn't block.
 func (a *agent) watchNode(ctx context.Context, v *view) {
 	var name string
-	a.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+	v.follow(ctx, "node", v.board.fail, func(q *api.QueryOptions) (*api.QueryMeta, error) {
 		if q.WaitIndex == 0 { // at the start and after a fault: the agent may be a new one
 			self, err := a.identify(q.Context())
 			if err == nil {
@@ -106,7 +106,7 @@ func (a *agent) watchNode(ctx context.Context, v *view) {
 		v.board.fail("node entry", err)
 		v.reclaim.Raise()
 		return meta, nil
-	}, v.board.failing("node", func(err error) error { return err }))
+	})
 }
 
 func (a *agent) identify(ctx context.Context) (identity, error) {
@@ -131,11 +131,10 @@ func (a *agent) identify(ctx context.Context) (identity, error) {
 func (a *agent) claim(ctx context.Context, v *view) {
 	for v.reclaim.Wait(ctx) {
 		if node := a.node.Load(); node != nil {
-			selector := v.currentSelector()
 			claims := map[string]claim{}
 			guarding := false
 			for _, s := range node.services {
-				if mode := selector(s.Service, s.Tags); s.Kind != api.ServiceKindConnectProxy && mode != adapters.Ignore {
+				if mode := v.selector(s.Service, s.Tags); s.Kind != api.ServiceKindConnectProxy && mode != adapters.Ignore {
 					guarding = guarding || mode == adapters.Guard
 					sum := digest(node.name, s.ID, fmt.Sprint(s.ModifyIndex))
 					others := claims[poolKey(s.Service)]

@@ -168,10 +168,10 @@ func (a *agent) keepUp(ctx, graced context.Context, v *view, u *upkeep) error {
 	if epoch := a.client.currentEpoch(); epoch != u.epoch {
 		u.epoch, u.renewed = epoch, map[string]bool{}
 	}
-	selector, node := v.currentSelector(), a.node.Load()
+	node := a.node.Load()
 	stranded := map[string]time.Time{}
 	_, err := a.eachCheck(ctx, func(c api.AgentCheck, s *api.AgentService) error {
-		orphan := c.CheckID != checkID(s.ID) || !guardable(s.ID) || selector(s.Service, s.Tags) != adapters.Guard
+		orphan := c.CheckID != checkID(s.ID) || !guardable(s.ID) || v.selector(s.Service, s.Tags) != adapters.Guard
 		// Nobody decides for a service that is out of view, so its verdict must not stand for ever.
 		if node != nil && node.services[s.ID] == nil {
 			stranded[s.ID] = cmp.Or(u.stranded[s.ID], time.Now())

@@ -63,10 +63,10 @@ func (c *catalog) loops() []loop {
 
 func (c *catalog) watchServices(ctx context.Context) {
 	var index uint64
-	c.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+	c.follow(ctx, "services", c.board.fail, func(q *api.QueryOptions) (*api.QueryMeta, error) {
 		services, meta, err := c.client.externalServices(q)
 		if err != nil {
-			return nil, err
+			return nil, c.client.explain("list the services", mayRead("service", ""), err)
 		}
 		for _, tags := range services {
 			slices.Sort(tags)
@@ -80,9 +80,7 @@ func (c *catalog) watchServices(ctx context.Context) {
 			c.registered.Raise()
 		}
 		return meta, nil
-	}, c.board.failing("services", func(err error) error {
-		return c.client.explain("list the services", mayRead("service", ""), err)
-	}))
+	})
 }
 
 func (c *catalog) sweepRegistered(ctx context.Context) {
@@ -102,11 +100,10 @@ type candidate struct {
 
 // candidates is by poolKey. A pool that has left the list stays while it is active: its node may have lost its mark, and kept a check.
 func (c *catalog) candidates(services map[string][]string) map[string]candidate {
-	selector := c.currentSelector()
 	all := make(map[string]candidate, len(services))
 	for name, tags := range services {
 		interest := cluster.Look
-		if selector(name, tags) != adapters.Ignore {
+		if c.selector(name, tags) != adapters.Ignore {
 			interest = cluster.Guard
 		}
 		one := all[poolKey(name)]
@@ -206,10 +203,7 @@ func (c *catalog) writeBatch(ctx context.Context, batch []change) (lastFault err
 }
 
 func (r *Registry) requireNoMembers(ctx context.Context) error {
-	r.mu.Lock()
-	left := r.left
-	r.mu.Unlock()
-	if left != nil {
+	if left := r.left.Load(); left != nil {
 		if err := left.Leave(ctx); err != nil {
 			return err
 		}

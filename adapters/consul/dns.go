@@ -2,8 +2,6 @@ package consul
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -36,21 +34,14 @@ func (r *Registry) LookupDNS(ctx context.Context, name, datacenter string, prepa
 			chosen[guard.Key{Node: e.Node.Node, ID: e.Service.ID}] = true
 		}
 	}
-	var body json.RawMessage
-	if err := r.client.readAny(ctx, healthPath+name, "", &body); err != nil {
+	var entries []healthEntry
+	if err := r.client.readAny(ctx, healthPath+name, "", &entries); err != nil {
 		return adapters.Pool{}, r.client.explain(fmt.Sprintf("read service %q", name), mayRead("service", name), err)
 	}
-	var entries []healthEntry
-	var places []struct{ Node struct{ Datacenter string } }
-	if err := errors.Join(json.Unmarshal(body, &entries), json.Unmarshal(body, &places)); err != nil {
-		return adapters.Pool{}, fmt.Errorf("read service %q: %w", name, err)
-	}
-	if len(places) == 0 || datacenter != "" && !strings.EqualFold(datacenter, places[0].Node.Datacenter) {
+	if len(entries) == 0 || datacenter != "" && !strings.EqualFold(datacenter, entries[0].Node.Datacenter) {
 		return adapters.Pool{}, nil
 	}
-	r.mu.Lock()
-	v := r.view
-	r.mu.Unlock()
+	v := r.view.Load()
 	pool := adapters.Pool{Service: name}
 	for _, e := range entries {
 		s := e.sighting(name, uncached)

@@ -47,14 +47,13 @@ func (v *view) firstExternal(ctx context.Context) (name string, guarded bool) {
 		services, _, err = v.client.externalServices(q)
 		return err
 	})
-	selector := v.currentSelector()
 	for _, name := range slices.Sorted(maps.Keys(services)) {
-		if selector(name, services[name]) == adapters.Ignore {
+		if v.selector(name, services[name]) == adapters.Ignore {
 			continue
 		}
 		seen, _, _ := v.client.readPool(ctx, name, nil, uncached)
 		seen = slices.DeleteFunc(seen, func(s sighting) bool {
-			return !s.ownable || !s.agentless() || selector(s.Service, s.Tags) == adapters.Ignore
+			return !s.ownable || !s.agentless() || v.selector(s.Service, s.Tags) == adapters.Ignore
 		})
 		if len(seen) > 0 {
 			return name, slices.ContainsFunc(seen, func(s sighting) bool { return s.Record != nil })

@@ -36,8 +36,8 @@ func (c storedCheck) isCapsyncs() bool { return strings.HasPrefix(c.CheckID, che
 // healthEntry is what capsync reads of one instance in a health query.
 type healthEntry struct {
 	Node struct {
-		Node, Address string
-		Meta          struct {
+		Node, Address, Datacenter string
+		Meta                      struct {
 			External string `json:"external-node"`
 		}
 	}

@@ -86,12 +86,12 @@ func (a *agent) removeHeartbeat(ctx context.Context) error {
 
 // watchHeartbeats follows the nodes whose heartbeat has expired.
 func (v *view) watchHeartbeats(ctx context.Context) {
-	v.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+	v.follow(ctx, "heartbeats", v.board.warn, func(q *api.QueryOptions) (*api.QueryMeta, error) {
 		var checks []storedCheck
 		q.Filter = `Status == "` + api.HealthCritical + `" and CheckID == "` + heartbeatCheck + `"`
 		meta, err := v.client.Raw().Query("/v1/health/checks/"+heartbeatService, &checks, q)
 		if err != nil {
-			return nil, err
+			return nil, v.client.explain("read the other daemons' heartbeats", mayRead("service", heartbeatService), err)
 		}
 		dead := map[string]bool{}
 		for _, c := range checks {
@@ -106,9 +106,6 @@ func (v *view) watchHeartbeats(ctx context.Context) {
 		maps.DeleteFunc(changed, func(node string, _ bool) bool { return dead[node] == last[node] })
 		v.markAll(nil, changed)
 		return meta, nil
-	}, func(err error) bool {
-		v.board.warn("heartbeats", v.client.explain("read the other daemons' heartbeats", mayRead("service", heartbeatService), err))
-		return false
 	})
 }
 
@@ -120,7 +117,7 @@ func (v *view) watchFleet(ctx context.Context) {
 	if !v.sawFleet.Wait(ctx) {
 		return
 	}
-	v.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+	v.follow(ctx, "fleet watch", v.board.warn, func(q *api.QueryOptions) (*api.QueryMeta, error) {
 		members, meta, err := v.client.KV().Keys(fleetPrefix+cluster.MemberPrefix, "", q)
 		if err != nil {
 			return nil, v.client.explain(action, needs, err)
@@ -133,9 +130,6 @@ func (v *view) watchFleet(ctx context.Context) {
 			v.rereadAll()
 		}
 		return meta, nil
-	}, func(err error) bool {
-		v.board.warn("fleet watch", err)
-		return false
 	})
 }
 

@@ -85,10 +85,10 @@ func (r *Registry) watchOverrides(ctx context.Context, v *view) {
 	var last []guard.Override
 	var warned map[string]uint64
 	reported := false
-	r.client.watch(ctx, func(q *api.QueryOptions) (*api.QueryMeta, error) {
+	v.follow(ctx, sourceOverrides, v.board.fail, func(q *api.QueryOptions) (*api.QueryMeta, error) {
 		pairs, meta, err := r.client.KV().List(overridePrefix, q)
 		if err != nil {
-			return nil, err
+			return nil, r.client.explain("read the overrides", mayRead("key", overridePrefix), err)
 		}
 		var all []guard.Override
 		if all, warned = r.parseOverrides(pairs, warned); !reported || !slices.Equal(all, last) {
@@ -96,9 +96,7 @@ func (r *Registry) watchOverrides(ctx context.Context, v *view) {
 			v.observer.Overrides(slices.Clone(all))
 		}
 		return meta, nil
-	}, v.board.failing(sourceOverrides, func(err error) error {
-		return r.client.explain("read the overrides", mayRead("key", overridePrefix), err)
-	}))
+	})
 }
 
 // parseOverrides skips bad entries, and warns once about each version of one.

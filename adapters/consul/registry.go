@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -26,12 +27,11 @@ type Registry struct {
 	// member is the name under which Run shares out the services, for the peers.
 	member cluster.Name
 
-	mu       sync.Mutex
-	selector adapters.Selector
 	// view is nil unless Run is running.
-	view *view
+	view atomic.Pointer[view]
 	// left is the membership of a Run that has returned.
-	left *cluster.Share
+	left     atomic.Pointer[cluster.Share]
+	selector atomic.Pointer[adapters.Selector]
 }
 
 var (
@@ -54,7 +54,9 @@ func New(cfg Config, log hclog.Logger) (*Registry, error) {
 	if log == nil {
 		log = hclog.NewNullLogger()
 	}
-	return &Registry{cfg: cfg, client: c, log: log, selector: func(string, []string) adapters.Mode { return adapters.Ignore }}, nil
+	r := &Registry{cfg: cfg, client: c, log: log}
+	r.Select(adapters.IgnoreAll)
+	return r, nil
 }
 
 // Name is "consul".
@@ -65,21 +67,25 @@ func (r *Registry) FoldsCase() bool { return true }
 
 // Select says which instances concern capsync.
 func (r *Registry) Select(selector adapters.Selector) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.selector = selector; r.view != nil {
-		r.view.reselect(selector)
+	r.selector.Store(&selector)
+	if v := r.view.Load(); v != nil {
+		v.rereadAll()
+		v.reclaim.Raise()
 	}
+}
+
+// modeOf asks the latest selector.
+func (r *Registry) modeOf(service string, tags []string) adapters.Mode {
+	return (*r.selector.Load())(service, tags)
 }
 
 // Run watches and writes until ctx ends. It returns an error if another daemon of this machine guards the same agent.
 func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	ctx, refuse := context.WithCancelCause(ctx)
 	defer refuse(nil)
-	r.mu.Lock()
-	v := newView(r.client, o, r.selector, r.cfg.DryRun)
-	r.view = v
-	r.mu.Unlock()
+	v := newView(r.client, o, r.modeOf, r.cfg.DryRun)
+	r.view.Store(v)
+	defer r.view.Store(nil)
 
 	loops := []loop{
 		v.sweepSlowly, v.sweepUrgent, v.audit, v.watchHeartbeats,
@@ -93,10 +99,10 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	for range maxWatches {
 		loops = append(loops, v.watchPools)
 	}
-	var share *cluster.Share
 	if r.cfg.Mode == ModeCatalog {
 		c := r.newCatalog(v)
-		share, loops = c.share, append(loops, c.loops()...)
+		defer r.left.Store(c.share)
+		loops = append(loops, c.loops()...)
 	} else {
 		a := newAgent(r.cfg, r.client)
 		a.refuse = refuse
@@ -108,10 +114,6 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 		running.Go(func() { run(ctx) })
 	}
 	running.Wait()
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.view, r.left = nil, share
 	if err := context.Cause(ctx); errors.Is(err, ErrNodeTaken) {
 		return err
 	}
@@ -120,9 +122,7 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 
 // Publish sets the record of an owned instance.
 func (r *Registry) Publish(record guard.Record) {
-	r.mu.Lock()
-	v := r.view
-	r.mu.Unlock()
+	v := r.view.Load()
 	if v == nil || r.cfg.DryRun {
 		return
 	}

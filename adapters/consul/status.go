@@ -65,14 +65,6 @@ func (b *board) set(source string, err error, minor bool) {
 	b.changed.Raise()
 }
 
-// failing is the done function of a watch that never ends, and posts its faults here.
-func (b *board) failing(source string, explain func(error) error) func(error) bool {
-	return func(err error) bool {
-		b.fail(source, explain(err))
-		return false
-	}
-}
-
 // share sets who owns what.
 func (b *board) share(member string, members []string, owners map[string]string) {
 	b.mu.Lock()

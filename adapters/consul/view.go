@@ -1,6 +1,7 @@
 package consul
 
 import (
+	"context"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,8 @@ type view struct {
 	client   *client
 	observer adapters.Observer
 	board    *board
+	// selector follows a reload at once. Every pool is then read again.
+	selector adapters.Selector
 	// role is set by the mode before anything is claimed.
 	role   func(sighting) role
 	dryRun bool
@@ -39,8 +42,7 @@ type view struct {
 	sawFleet  pause.Signal
 	fleetGone atomic.Bool
 
-	mu       sync.Mutex
-	selector adapters.Selector
+	mu sync.Mutex
 	// deadNodes are those whose daemon's heartbeat has expired.
 	deadNodes map[string]bool
 	// pools is by poolKey.
@@ -111,18 +113,12 @@ func newView(c *client, o adapters.Observer, selector adapters.Selector, dryRun 
 	}
 }
 
-func (v *view) currentSelector() adapters.Selector {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.selector
-}
-
-func (v *view) reselect(selector adapters.Selector) {
-	v.mu.Lock()
-	v.selector = selector
-	v.mu.Unlock()
-	v.rereadAll()
-	v.reclaim.Raise()
+// follow repeats a blocking query until ctx ends, and posts how each went as the source's problem.
+func (v *view) follow(ctx context.Context, source string, post func(string, error), ask query) {
+	v.client.watch(ctx, ask, func(err error) bool {
+		post(source, err)
+		return false
+	})
 }
 
 // track makes these the pools in view.

@@ -55,7 +55,7 @@ func New(cfg Config, catalog Catalog, log hclog.Logger) (*Registry, error) {
 	return &Registry{
 		layout: l, log: log, conn: c,
 		members: &store{conn: c, prefix: l.own, action: ownAction("share out the services")},
-		inbox:   inbox{wake: pause.NewSignal(), selector: ignoreAll},
+		inbox:   inbox{wake: pause.NewSignal(), selector: adapters.IgnoreAll},
 	}, nil
 }
 

@@ -55,13 +55,11 @@ type storedOverride struct {
 
 func newView(l layout, log hclog.Logger) *view {
 	return &view{
-		layout: l, log: log, seed: maphash.MakeSeed(), selector: ignoreAll,
+		layout: l, log: log, seed: maphash.MakeSeed(), selector: adapters.IgnoreAll,
 		pools: map[string]*pool{}, overrides: map[string]storedOverride{},
 		keysOn: map[clientv3.LeaseID]int{}, dirty: map[*pool]struct{}{}, overridesChanged: true,
 	}
 }
-
-func ignoreAll(string, []string) adapters.Mode { return adapters.Ignore }
 
 func (v *view) sum(value []byte) uint64 { return maphash.Bytes(v.seed, value) }
 

@@ -47,7 +47,7 @@ type Registry struct {
 func New(cfg *config.Config, dryRun bool) *Registry {
 	r := &Registry{
 		dir: cfg.DataDir, dryRun: dryRun, wake: make(chan struct{}, 1), published: map[string]bool{},
-		selector: func(string, []string) adapters.Mode { return adapters.Ignore },
+		selector: adapters.IgnoreAll,
 	}
 	r.replace(poolsOf(cfg))
 	return r

@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 
+	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -24,6 +26,20 @@ type Failure struct {
 }
 
 func (f *Failure) Error() string { return text.Clean(f.Message) }
+
+// NoRoomError says that a request's need did not fit within its wait, and in Directive.Why what it waited for.
+type NoRoomError struct {
+	Service string
+	guard.Placement
+}
+
+func (e *NoRoomError) Error() string {
+	message := fmt.Sprintf("%q has no room", e.Service)
+	if len(e.Largest) > 0 {
+		message += fmt.Sprintf(", and the most that could fit is %v", e.Largest)
+	}
+	return text.Clean(message + ": " + cmp.Or(e.Directive.Why, fmt.Sprintf("capsync says %q", e.Directive.Action)))
+}
 
 // cleanError is safe to print, though its cause may quote the other side.
 type cleanError struct{ cause error }

@@ -1,62 +1,48 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
-	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
-	"maps"
-	"math/rand/v2"
-	"net"
 	"net/http"
-	"net/http/httptrace"
-	"net/url"
-	"regexp"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/capsync/capsync/guard"
 )
 
-// BaseURL is the base URL to give an SDK that uses a Transport, which puts the granted URL
-// in its place. It resolves nowhere, so nothing is sent if the Transport is left out.
+// BaseURL is a base URL for an SDK that is to use no endpoint in particular, as when a Transport
+// lists none. It resolves nowhere, so nothing is sent if the Transport is left out.
 const BaseURL = "https://capsync.invalid/"
 
-var credentialHeader = regexp.MustCompile(`(?i)^authorization$|^cookie$|api-?key$`)
+const (
+	defaultWait = "1m"
+	maxTries    = 10
+	// retryCountHeader is sent by OpenAI's and Anthropic's SDKs.
+	retryCountHeader = "X-Stainless-Retry-Count"
+)
 
-// Endpoint is a base URL, and the key that is for it alone.
-type Endpoint struct {
-	URL, Key string
-}
-
-// NoRoomError says that a request's need did not fit within its wait. Nothing was sent.
-type NoRoomError struct {
-	Service string
-	guard.Placement
-}
-
-func (e *NoRoomError) Error() string {
-	if len(e.Largest) > 0 {
-		return fmt.Sprintf("no instance of %q could ever hold this need: the most is %v", e.Service, e.Largest)
-	}
-	return fmt.Sprintf("%q has no room: capsync says %q", e.Service, e.Directive.Action)
-}
-
-// Transport is an http.RoundTripper for requests to BaseURL. It asks the daemon for room, waits,
-// sends to the granted URL, and reports what came back. Credentials on a request are dropped:
-// keys come from Endpoints. It is safe for concurrent use, and must not be copied.
+// Transport is an http.RoundTripper for an SDK whose base URL is one of Endpoints, or BaseURL. For each call to a model
+// it asks the daemon for room, sends to the granted endpoint with that one's key, and reports until the body is read
+// or closed. Other requests stay on their endpoint. It is safe for concurrent use, and must not be copied.
 type Transport struct {
 	Client *Client
-	// Need says what a request needs, and how long it may wait. Split is ignored.
-	Need func(*http.Request) RouteRequest
 	// Endpoints are by instance id. A grant for another id or URL is refused.
-	// If there are none, requests go wherever they are granted, with no key.
+	// If there are none, requests to BaseURL go wherever they are granted, with no key.
 	Endpoints map[string]Endpoint
-	// KeyHeader names the header for the key, such as "x-api-key". Empty means "Authorization: Bearer".
+	// Service, Wait, Priority and Caller are as in a RouteRequest, but the Wait for this Service is a minute by default.
+	Service, Wait string
+	Priority      int
+	Caller        string
+	// Need, if it is set, says what a request needs, which may then be any request. What it leaves
+	// empty is taken from the fields above, or estimated from a call to a model. Split is ignored.
+	Need func(*http.Request) RouteRequest
+	// KeyHeader names the header for the key. Empty means the one that the SDK used, else "Authorization: Bearer".
 	KeyHeader string
 	// FailWhenDown sends nothing while the daemon is down. By default, requests then go to the
 	// endpoints that it has granted for their service, if it has said that the service has no budget.
@@ -68,203 +54,126 @@ type Transport struct {
 	// Logger is told when the daemon goes down, and of lost reports. Nil means slog.Default.
 	Logger *slog.Logger
 
+	// makers has the endpoint that made each stored response, and failed those on which a request has failed.
+	makers recent[string]
+	failed recent[[]string]
+
 	mu        sync.Mutex
 	services  map[string]*told
 	downSince time.Time
 	warned    bool
+	// knows is from the last answer, and nil before the first.
+	knows []string
 }
 
-// told is what the daemon has said of a service.
-type told struct {
-	budget  *bool
-	granted map[string]Endpoint // by id
-}
-
-type reservationKey struct{}
-
-// RoundTrip returns once the response's headers are reported, so a stream is not held back.
+// RoundTrip returns at the response's headers, so a stream is not held back. It repeats a refusal, and a request that never left.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	out, reservation, err := t.prepare(req)
-	if err != nil {
-		t.report(req.Context(), Report{Reservation: reservation, Unsent: true, Inconclusive: true})
-		if req.Body != nil {
-			req.Body.Close()
-		}
-		return nil, err
+	home, rest, listed := t.home(req)
+	if !listed {
+		return cmp.Or(t.Base, http.DefaultTransport).RoundTrip(req)
 	}
-	resp, report, err := t.send(out.WithContext(context.WithValue(out.Context(), reservationKey{}, reservation)))
-	report.Reservation = reservation
-	t.report(req.Context(), report)
-	return resp, err
+	var ask RouteRequest
+	if t.Need != nil {
+		ask = t.Need(req)
+	}
+	kind := modelCall(req.Method, rest)
+	if kind == "" && len(ask.Need) == 0 {
+		if id := t.tiedTo(home, rest, nil); id != "" || home != "" {
+			return t.send(req, t.Endpoints[cmp.Or(id, home)], rest)
+		}
+		return refuse(req, fmt.Errorf("%s is no call to a model: give the SDK an endpoint's URL as its base URL, or set Need", req.URL.Path))
+	}
+	var raw []byte
+	// Any other body may be an upload that is too large to keep, and is sent once.
+	if req.Body != nil && (kind != "" || req.GetBody != nil) {
+		var err error
+		raw, err = io.ReadAll(req.Body)
+		if err = errors.Join(err, req.Body.Close()); err != nil {
+			return nil, err
+		}
+		req = req.Clone(req.Context())
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(raw)), nil }
+		req.Body, _ = req.GetBody()
+	}
+	body := parseObject(raw)
+	if len(ask.Need) == 0 {
+		ask.Need = estimate(kind, body, len(raw))
+	}
+	if ask.Service == "" {
+		ask.Service, ask.Wait = t.Service, cmp.Or(ask.Wait, t.Wait, defaultWait)
+	}
+	ask.Wait, ask.Priority, ask.Caller, ask.Split = cmp.Or(ask.Wait, t.Wait), cmp.Or(ask.Priority, t.Priority), cmp.Or(ask.Caller, t.Caller), false
+	tied := t.tiedTo(home, rest, body)
+	if ask.Session == "" && tied == "" && kind != "embeddings" {
+		ask.Session, ask.FirstTurn = session(body)
+	}
+	return t.try(req, rest, ask, tied, fmt.Sprintf("%x %s", sha256.Sum256(raw), req.URL))
 }
 
-// Done reports what the call behind one of the Transport's responses cost, such as {"usd": 0.02}.
-// Without it, a call costs what it was granted.
+// try sends until an outcome is the SDK's to handle. The SDK's own retry of it has the same fingerprint.
+func (t *Transport) try(req *http.Request, rest string, ask RouteRequest, tied, fingerprint string) (*http.Response, error) {
+	if avoid := t.failed.get(fingerprint); avoid != nil && req.Header.Get(retryCountHeader) != "0" {
+		ask.Avoid = slices.Concat(ask.Avoid, avoid)
+		t.failed.put(fingerprint, nil)
+	}
+	deadline := time.Now().Add(ask.WaitDuration())
+	for tries := 1; ; tries++ {
+		c, err := t.acquire(req.Context(), ask, tied)
+		if err != nil {
+			return refuse(req, err)
+		}
+		resp, unsent, err := c.send(req, rest)
+		again := unsent || err == nil && isRefusal(resp)
+		failed := err != nil || resp.StatusCode == http.StatusRequestTimeout || resp.StatusCode >= http.StatusInternalServerError
+		// The daemon keeps callers from an endpoint that refused, if it hears of that.
+		if again && (unsent || c.report.Reservation == "") {
+			again = !slices.Contains(ask.Avoid, c.id)
+			ask.Avoid = with(ask.Avoid, c.id)
+		}
+		left := time.Until(deadline)
+		if !again || left <= 0 || tries == maxTries || tied != "" || req.Context().Err() != nil || req.Body != nil && req.GetBody == nil {
+			if failed {
+				t.failed.put(fingerprint, with(ask.Avoid, c.id))
+			}
+			return resp, err
+		}
+		if err == nil {
+			resp.Body.Close()
+		}
+		if req.Body != nil {
+			req.Body, _ = req.GetBody()
+		}
+		ask.Wait = left.String()
+	}
+}
+
+// Done reports what the call behind a response cost, such as {"usd": 0.02}, once its body is read or closed.
+// Without it, a call costs the tokens that its response counted, and in other units what it was granted.
 func (t *Transport) Done(resp *http.Response, used guard.Amounts) {
 	ctx := resp.Request.Context()
 	reservation, _ := ctx.Value(reservationKey{}).(string)
 	t.report(ctx, Report{Reservation: reservation, Status: resp.StatusCode, Used: used})
 }
 
-// send also gives the report of how it went.
-func (t *Transport) send(req *http.Request) (*http.Response, Report, error) {
-	var connecting, connected atomic.Bool
-	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
-		GetConn: func(string) { connecting.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
-	}))
-	resp, err := cmp.Or(t.Base, http.DefaultTransport).RoundTrip(req)
-	if err != nil {
-		// An error from before the network is the caller's own, such as a header that is not valid.
-		_, fromNetwork := errors.AsType[net.Error](err)
-		return nil, Report{
-			Unsent:       connecting.Load() && !connected.Load(),
-			Inconclusive: errors.Is(req.Context().Err(), context.Canceled) || !connecting.Load() && !fromNetwork,
-		}, err
-	}
-	resp.Request = req
-	report := Report{Status: resp.StatusCode, Headers: map[string]string{}}
-	for name, values := range resp.Header {
-		report.Headers[name] = strings.Join(values, ", ")
-	}
-	return resp, report, nil
+func isRefusal(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == statusOverloaded ||
+		resp.StatusCode == http.StatusServiceUnavailable && resp.Header.Get("Retry-After") != ""
 }
 
-// prepare gives the request to send in req's place. A reservation beside an error is one that it turned down.
-func (t *Transport) prepare(req *http.Request) (out *http.Request, reservation string, err error) {
-	path, ok := strings.CutPrefix(req.URL.String(), BaseURL)
-	if !ok {
-		return nil, "", fmt.Errorf("a request for %q reached capsync's Transport: use client.BaseURL as the base URL", req.URL.Host)
-	}
-	endpoint, reservation, err := t.acquire(req.Context(), t.Need(req))
-	if err != nil {
-		return nil, reservation, err
-	}
-	out = req.Clone(req.Context())
-	if out.URL, err = url.Parse(strings.TrimRight(endpoint.URL, "/") + "/" + path); err != nil {
-		return nil, reservation, err
-	}
-	out.Host = ""
-	maps.DeleteFunc(out.Header, func(name string, _ []string) bool { return credentialHeader.MatchString(name) })
-	switch {
-	case endpoint.Key == "":
-	case t.KeyHeader == "":
-		out.Header.Set("Authorization", "Bearer "+endpoint.Key)
-	default:
-		out.Header.Set(t.KeyHeader, endpoint.Key)
-	}
-	return out, reservation, nil
+func with(ids []string, id string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(ids), id))))
 }
 
-func (t *Transport) acquire(ctx context.Context, need RouteRequest) (endpoint Endpoint, reservation string, err error) {
-	need.Split = false
-	answer, err := t.route(ctx, need)
-	switch {
-	case err != nil && ctx.Err() == nil && isDown(err) && !t.FailWhenDown:
-		endpoint, err = t.fallback(need.Service, err)
-		return endpoint, "", err
-	case err != nil:
-		return Endpoint{}, "", fmt.Errorf("ask capsync for room in %q: %w", need.Service, err)
+// refuse gives the caller an error of capsync's own. OpenAI's and Anthropic's SDKs retry any error of a transport, but return
+// one from a failed response's body as it is. So they get a response that says not to retry, with the error in its body.
+func refuse(req *http.Request, err error) (*http.Response, error) {
+	if req.Body != nil {
+		req.Body.Close()
 	}
-	endpoint, err = t.accept(need.Service, answer)
-	return endpoint, answer.Reservation, err
-}
-
-// route asks again through the start of an outage, with what is left of the wait.
-func (t *Transport) route(ctx context.Context, need RouteRequest) (RouteAnswer, error) {
-	deadline := time.Now().Add(need.WaitDuration())
-	bounded, cancel := context.WithDeadline(ctx, deadline.Add(answerGrace))
-	defer cancel()
-	for {
-		answer, err := t.Client.Route(bounded, need)
-		if !isDown(err) || ctx.Err() != nil {
-			return answer, err
-		}
-		if time.Since(t.noteDown(time.Now())) >= answerGrace || time.Until(deadline) <= retryPause || !pause(ctx) {
-			return answer, cmp.Or(ctx.Err(), err)
-		}
-		need.Wait = max(0, time.Until(deadline)).String()
+	if req.Header.Get(retryCountHeader) == "" {
+		return nil, err
 	}
-}
-
-// noteDown notes that the daemon was down at a time, and gives the start of that outage.
-func (t *Transport) noteDown(at time.Time) time.Time {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.downSince = cmp.Or(t.downSince, at)
-	return t.downSince
-}
-
-// accept gives the granted endpoint, and keeps what the answer says for the next outage.
-func (t *Transport) accept(service string, answer RouteAnswer) (Endpoint, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.downSince, t.warned = time.Time{}, false
-	known := t.told(service)
-	known.budget = answer.Budget
-	if len(answer.Grants) == 0 {
-		return Endpoint{}, &NoRoomError{service, answer.Placement}
-	}
-	grant := answer.Grants[0]
-	granted := cmp.Or(grant.URL, "http://"+grant.Address)
-	endpoint := Endpoint{URL: granted}
-	if len(t.Endpoints) > 0 {
-		endpoint = t.Endpoints[grant.ResourceID]
-	}
-	if strings.TrimRight(endpoint.URL, "/") != strings.TrimRight(granted, "/") {
-		return Endpoint{}, fmt.Errorf("capsync granted %q at %q, which is not among this client's endpoints: nothing was sent", grant.ResourceID, granted)
-	}
-	known.granted[grant.ResourceID] = endpoint
-	return endpoint, nil
-}
-
-// told needs t.mu.
-func (t *Transport) told(service string) *told {
-	if t.services == nil {
-		t.services = map[string]*told{}
-	}
-	if t.services[service] == nil {
-		t.services[service] = &told{granted: map[string]Endpoint{}}
-	}
-	return t.services[service]
-}
-
-func (t *Transport) fallback(service string, cause error) (Endpoint, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	known := t.told(service)
-	endpoints := known.granted
-	if len(endpoints) == 0 {
-		endpoints = t.Endpoints
-	}
-	switch {
-	case len(endpoints) == 0:
-		return Endpoint{}, fmt.Errorf("no endpoint of %q is known: %w", service, cause)
-	case t.SendWhenDown:
-	case known.budget != nil && *known.budget:
-		return Endpoint{}, fmt.Errorf("%w; %q has a budget, so nothing was sent: SendWhenDown sends anyway", cause, service)
-	case known.budget == nil || len(known.granted) == 0:
-		return Endpoint{}, fmt.Errorf("%w; %q may have a budget, or other endpoints, so nothing was sent: SendWhenDown sends anyway", cause, service)
-	}
-	if !t.warned {
-		cmp.Or(t.Logger, slog.Default()).Warn("capsync is down: sending without a grant", "error", cause)
-	}
-	t.warned = true
-	return slices.Collect(maps.Values(endpoints))[rand.IntN(len(endpoints))], nil
-}
-
-// report does nothing for a request that had no reservation.
-func (t *Transport) report(ctx context.Context, report Report) {
-	if report.Reservation == "" {
-		return
-	}
-	start := time.Now()
-	// A request that was cancelled is reported too.
-	answer, err := t.Client.Deliver(context.WithoutCancel(ctx), report)
-	if isDown(err) {
-		t.noteDown(start)
-	}
-	if err = cmp.Or(err, answer.Lost()); err != nil {
-		cmp.Or(t.Logger, slog.Default()).Warn("capsync did not take a report", "error", err)
-	}
+	body, failing := io.Pipe()
+	failing.CloseWithError(err)
+	return &http.Response{StatusCode: http.StatusFailedDependency, Header: http.Header{"X-Should-Retry": {"false"}}, ContentLength: -1, Body: body, Request: req}, nil
 }

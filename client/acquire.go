@@ -1,0 +1,170 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"math/rand/v2"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/capsync/capsync/guard"
+)
+
+// told is what the daemon has said of a service.
+type told struct {
+	budget  *bool
+	granted map[string]Endpoint // by id
+}
+
+// acquire waits for room. A call that is tied to an endpoint goes there whatever is granted.
+func (t *Transport) acquire(ctx context.Context, ask RouteRequest, tied string) (*call, error) {
+	if tied != "" {
+		ask.Avoid = slices.DeleteFunc(slices.Sorted(maps.Keys(t.Endpoints)), func(id string) bool { return id == tied })
+	}
+	c := &call{t: t, ctx: ctx, need: ask.Need}
+	answer, err := t.route(ctx, ask)
+	switch {
+	case err != nil && ctx.Err() == nil && isDown(err) && !t.FailWhenDown:
+		if c.id, c.endpoint, err = t.fallback(ask, err); tied != "" {
+			c.id, c.endpoint = tied, t.Endpoints[tied]
+		}
+		return c, err
+	case err != nil:
+		return nil, fmt.Errorf("ask capsync for room in %q: %w", ask.Service, err)
+	}
+	c.id, c.endpoint, err = t.accept(ask.Service, answer)
+	if elsewhere := tied != "" && c.id != "" && c.id != tied; err != nil || elsewhere {
+		t.report(ctx, Report{Reservation: answer.Reservation, Unsent: true, Inconclusive: true})
+		if !elsewhere {
+			return nil, err
+		}
+		c.id, c.endpoint, c.report = tied, t.Endpoints[tied], Report{Service: ask.Service, ResourceID: tied}
+		return c, nil
+	}
+	c.report.Reservation = answer.Reservation
+	if slices.Contains(answer.Knows, "open") {
+		reserve, _ := time.ParseDuration(ask.Reserve) // the daemon has refused a bad one
+		c.renewEvery = cmp.Or(reserve, DefaultReserve) / 3
+	}
+	return c, nil
+}
+
+// route asks again through the start of an outage, with what is left of the wait.
+func (t *Transport) route(ctx context.Context, ask RouteRequest) (RouteAnswer, error) {
+	deadline := time.Now().Add(ask.WaitDuration())
+	bounded, cancel := context.WithDeadline(ctx, deadline.Add(answerGrace))
+	defer cancel()
+	for {
+		answer, err := t.routeAsKnown(bounded, ask)
+		if !isDown(err) || ctx.Err() != nil {
+			return answer, err
+		}
+		if time.Since(t.noteDown(time.Now())) >= answerGrace || time.Until(deadline) <= retryPause || !pause(ctx) {
+			return answer, cmp.Or(ctx.Err(), err)
+		}
+		ask.Wait = max(0, time.Until(deadline)).String()
+	}
+}
+
+// routeAsKnown leaves out the fields that the daemon hasn't said it knows, since an older one refuses them.
+func (t *Transport) routeAsKnown(ctx context.Context, ask RouteRequest) (RouteAnswer, error) {
+	t.mu.Lock()
+	knows := t.knows
+	t.mu.Unlock()
+	if knows == nil && (ask.Session != "" || len(ask.Avoid) > 0) {
+		answer, err := t.Client.Route(ctx, RouteRequest{Service: ask.Service, Task: guard.Task{Need: ask.Need}, Reserve: "0s"})
+		if err != nil {
+			return answer, err
+		}
+		knows = answer.Knows
+	}
+	for {
+		if !slices.Contains(knows, "session") {
+			ask.Session, ask.FirstTurn = "", false
+		}
+		if !slices.Contains(knows, "avoid") {
+			ask.Avoid = nil
+		}
+		answer, err := t.Client.Route(ctx, ask)
+		if failure, ok := errors.AsType[*Failure](err); !ok || failure.StatusCode != http.StatusBadRequest || ask.Session == "" && len(ask.Avoid) == 0 {
+			return answer, err
+		}
+		knows = nil // the daemon may have been downgraded
+	}
+}
+
+// noteDown notes that the daemon was down at a time, and gives the start of that outage.
+func (t *Transport) noteDown(at time.Time) time.Time {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.downSince = cmp.Or(t.downSince, at)
+	return t.downSince
+}
+
+// accept gives the granted endpoint, and keeps what the answer says for the next ask and the next outage.
+func (t *Transport) accept(service string, answer RouteAnswer) (id string, endpoint Endpoint, err error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.downSince, t.warned, t.knows = time.Time{}, false, append([]string{}, answer.Knows...)
+	known := t.told(service)
+	known.budget = answer.Budget
+	if len(answer.Grants) == 0 {
+		return "", Endpoint{}, &NoRoomError{service, answer.Placement}
+	}
+	grant := answer.Grants[0]
+	id, endpoint.URL = grant.ResourceID, cmp.Or(grant.URL, "http://"+grant.Address)
+	if len(t.Endpoints) > 0 {
+		if strings.TrimRight(t.Endpoints[id].URL, "/") != strings.TrimRight(endpoint.URL, "/") {
+			return id, Endpoint{}, fmt.Errorf("capsync granted %q at %q, which is not among this client's endpoints: nothing was sent", id, endpoint.URL)
+		}
+		endpoint = t.Endpoints[id]
+	}
+	known.granted[id] = endpoint
+	return id, endpoint, nil
+}
+
+// told needs t.mu.
+func (t *Transport) told(service string) *told {
+	if t.services == nil {
+		t.services = map[string]*told{}
+	}
+	if t.services[service] == nil {
+		t.services[service] = &told{granted: map[string]Endpoint{}}
+	}
+	return t.services[service]
+}
+
+func (t *Transport) fallback(ask RouteRequest, cause error) (string, Endpoint, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	known := t.told(ask.Service)
+	endpoints := known.granted
+	if len(endpoints) == 0 {
+		endpoints = t.Endpoints
+	}
+	switch {
+	case len(endpoints) == 0:
+		return "", Endpoint{}, fmt.Errorf("no endpoint of %q is known: %w", ask.Service, cause)
+	case t.SendWhenDown:
+	case known.budget != nil && *known.budget:
+		return "", Endpoint{}, fmt.Errorf("%w; %q has a budget, so nothing was sent: SendWhenDown sends anyway", cause, ask.Service)
+	case known.budget == nil || len(known.granted) == 0:
+		return "", Endpoint{}, fmt.Errorf("%w; %q may have a budget, or other endpoints, so nothing was sent: SendWhenDown sends anyway", cause, ask.Service)
+	}
+	if !t.warned {
+		cmp.Or(t.Logger, slog.Default()).Warn("capsync is down: sending without a grant", "error", cause)
+	}
+	t.warned = true
+	ids := slices.Collect(maps.Keys(endpoints))
+	if others := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return slices.Contains(ask.Avoid, id) }); len(others) > 0 {
+		ids = others
+	}
+	id := ids[rand.IntN(len(ids))]
+	return id, endpoints[id], nil
+}

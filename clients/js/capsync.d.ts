@@ -4,10 +4,11 @@ export class CapsyncError extends Error {
 /** The daemon did not answer, or is stopping. */
 export class DownError extends CapsyncError {
 }
-/** The need did not fit within its wait. If it never could, `largest` has the most that can. */
+/** The need did not fit within its wait, and `why` says what it waited for. If it never could, `largest` has the most that can. */
 export class NoRoomError extends CapsyncError {
     /** @param {string} service @param {Answer} answer */
     constructor(service: string, { discovery_capacity_directive: directive, largest }: Answer);
+    why: string | undefined;
     action: string | undefined;
     until: string | undefined;
     largest: Amounts | undefined;
@@ -16,9 +17,11 @@ export class NoRoomError extends CapsyncError {
 export class Grant {
     /**
      * @param {string} id @param {Endpoint} endpoint
-     * @param {string} [reservation] @param {(report: object) => Promise<void>} [report]
+     * @param {string} [reservation] @param {(report: {status: number}) => Promise<unknown>} [report]
      */
-    constructor(id: string, { url, key }: Endpoint, reservation?: string, report?: (report: object) => Promise<void>);
+    constructor(id: string, { url, key }: Endpoint, reservation?: string, report?: (report: {
+        status: number;
+    }) => Promise<unknown>);
     id: string;
     url: string;
     /** Undefined while the daemon is down. */
@@ -44,11 +47,18 @@ export class Capsync {
     /** @param {Options} [options] */
     constructor(options?: Options);
     /**
+     * Makes a fetch for an SDK whose base URL is one of the endpoints. For each call to a model it waits for room,
+     * sends to the granted endpoint with that one's key, and reports until the body is read or closed.
+     * @param {FetchOptions} options
+     * @returns {typeof fetch}
+     */
+    fetch(options: FetchOptions): typeof fetch;
+    /**
      * Waits for room, or rejects with a CapsyncError.
      * @param {Task} task
      * @returns {Promise<Grant>}
      */
-    acquire({ signal, ...task }: Task): Promise<Grant>;
+    acquire(task: Task): Promise<Grant>;
     #private;
 }
 /**
@@ -80,9 +90,51 @@ export type Task = {
     max_tier?: string | undefined;
     reserve?: string | undefined;
     /**
+     * Names a conversation, which stays on one instance while that has room.
+     */
+    session?: string | undefined;
+    /**
+     * The session has nothing cached yet, so its instance is not worth a wait.
+     */
+    first_turn?: boolean | undefined;
+    /**
+     * Instances to pass over while another could serve.
+     */
+    avoid?: string[] | undefined;
+    /**
      * Gives up the place in the queue.
      */
     signal?: AbortSignal | undefined;
+};
+export type FetchOptions = {
+    service: string;
+    /**
+     * How long a call may wait for room. By default "1m".
+     */
+    wait?: string | undefined;
+    /**
+     * From 0 to 100; the higher goes first.
+     */
+    priority?: number | undefined;
+    caller?: string | undefined;
+    max_tier?: string | undefined;
+    reserve?: string | undefined;
+    /**
+     * By default, a hash of how each request's conversation begins.
+     */
+    session?: string | undefined;
+    /**
+     * Says what a request needs, which may then be any request. `body` is its JSON. With undefined, a call to a model is estimated.
+     */
+    need?: ((request: {
+        method: string;
+        url: string;
+        body?: Record<string, unknown>;
+    }) => Amounts | undefined | Promise<Amounts | undefined>) | undefined;
+    /**
+     * Sends the requests. By default, the global one.
+     */
+    fetch?: typeof fetch | undefined;
 };
 export type Options = {
     /**
@@ -125,9 +177,11 @@ export type Answer = {
         url?: string;
     }[] | undefined;
     largest?: Amounts | undefined;
+    knows?: string[] | undefined;
     discovery_capacity_directive?: {
         action: string;
         until?: string;
+        why?: string;
     } | undefined;
     ignored?: {
         reason: string;

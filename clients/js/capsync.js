@@ -8,6 +8,9 @@ import process from "node:process";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { URL } from "node:url";
+import { milliseconds } from "./duration.js";
+import { Fetcher } from "./fetch.js";
+import { parseObject } from "./model.js";
 import { readOutcome } from "./outcome.js";
 
 /** @typedef {{url: string, key: string}} Endpoint A base URL, and the key that is for it alone. */
@@ -21,7 +24,23 @@ import { readOutcome } from "./outcome.js";
  * @property {string} [caller]
  * @property {string} [max_tier]
  * @property {string} [reserve]
+ * @property {string} [session] Names a conversation, which stays on one instance while that has room.
+ * @property {boolean} [first_turn] The session has nothing cached yet, so its instance is not worth a wait.
+ * @property {string[]} [avoid] Instances to pass over while another could serve.
  * @property {AbortSignal} [signal] Gives up the place in the queue.
+ */
+/**
+ * @typedef {object} FetchOptions
+ * @property {string} service
+ * @property {string} [wait] How long a call may wait for room. By default "1m".
+ * @property {number} [priority] From 0 to 100; the higher goes first.
+ * @property {string} [caller]
+ * @property {string} [max_tier]
+ * @property {string} [reserve]
+ * @property {string} [session] By default, a hash of how each request's conversation begins.
+ * @property {(request: {method: string, url: string, body?: Record<string, unknown>}) => Amounts | undefined | Promise<Amounts | undefined>} [need]
+ *   Says what a request needs, which may then be any request. `body` is its JSON. With undefined, a call to a model is estimated.
+ * @property {typeof fetch} [fetch] Sends the requests. By default, the global one.
  */
 /**
  * @typedef {object} Options
@@ -41,30 +60,36 @@ import { readOutcome } from "./outcome.js";
  * @property {boolean} [budget]
  * @property {{resource_id: string, address: string, url?: string}[]} [grants]
  * @property {Amounts} [largest]
- * @property {{action: string, until?: string}} [discovery_capacity_directive]
+ * @property {string[]} [knows]
+ * @property {{action: string, until?: string, why?: string}} [discovery_capacity_directive]
  * @property {{reason: string, detail?: string}[]} [ignored]
  */
 
 // How long the daemon may take beyond a wait before it counts as down, and how long it then has to come back.
 const GRACE_MS = 5000;
 const RETRY_PAUSE_MS = 100;
-/** @type {Record<string, number>} */
-const MILLISECONDS = { ms: 1, s: 1000, m: 60_000, h: 3_600_000 };
+const DEFAULT_RESERVE = "30s";
 // A delayed report still arrives, and one that its service doesn't take has ended the reservation.
 const NO_LOSS = ["delayed", "reports_off"];
 
 /** No grant was given, so nothing should be sent. */
-export class CapsyncError extends Error {}
+export class CapsyncError extends Error {
+  name = this.constructor.name;
+}
 
 /** The daemon did not answer, or is stopping. */
 export class DownError extends CapsyncError {}
 
-/** The need did not fit within its wait. If it never could, `largest` has the most that can. */
+/** The daemon found fault with a request. */
+class BadRequestError extends CapsyncError {}
+
+/** The need did not fit within its wait, and `why` says what it waited for. If it never could, `largest` has the most that can. */
 export class NoRoomError extends CapsyncError {
   /** @param {string} service @param {Answer} answer */
   constructor(service, { discovery_capacity_directive: directive, largest }) {
     const most = largest ? `, and the most that could fit is ${JSON.stringify(largest)}` : "";
-    super(`"${service}" has no room: capsync says "${directive?.action}"${most}`);
+    super(`"${service}" has no room${most}: ${directive?.why ?? `capsync says "${directive?.action}"`}`);
+    this.why = directive?.why;
     this.action = directive?.action;
     this.until = directive?.until;
     this.largest = largest;
@@ -79,7 +104,7 @@ export class Grant {
 
   /**
    * @param {string} id @param {Endpoint} endpoint
-   * @param {string} [reservation] @param {(report: object) => Promise<void>} [report]
+   * @param {string} [reservation] @param {(report: {status: number}) => Promise<unknown>} [report]
    */
   constructor(id, { url, key }, reservation, report) {
     this.id = id;
@@ -87,7 +112,7 @@ export class Grant {
     /** Undefined while the daemon is down. */
     this.reservation = reservation;
     this.#key = key;
-    this.#report = reservation ? report : undefined;
+    this.#report = report;
   }
 
   /** A getter, so that logging a grant doesn't print it. */
@@ -102,7 +127,8 @@ export class Grant {
   async done(outcome, used) {
     if (this.#reported && !used) return;
     this.#reported = true;
-    await this.#report?.({ reservation: this.reservation, ...readOutcome(outcome), used });
+    const report = { ...readOutcome(outcome), used };
+    await this.#report?.(report);
   }
 
   /**
@@ -135,6 +161,9 @@ export class Capsync {
   /** @type {number | undefined} */
   #downSince;
   #warned = false;
+  /** @type {string[] | undefined} From the last answer. */
+  #knows;
+  #fetcher;
 
   /** @param {Options} [options] */
   constructor(options = {}) {
@@ -146,8 +175,21 @@ export class Capsync {
     }
     this.#base = url.href.replace(/\/+$/, "");
     this.#endpoints = new Map(Object.entries(options.endpoints ?? {}));
+    this.#fetcher = new Fetcher(this.#endpoints, (task, tied) => this.#place(task, tied));
     const token = (options.token ?? process.env.CAPSYNC_TOKEN ?? "").trim();
     this.#options = { ...options, token, warn: options.warn ?? process.emitWarning };
+  }
+
+  /**
+   * Makes a fetch for an SDK whose base URL is one of the endpoints. For each call to a model it waits for room,
+   * sends to the granted endpoint with that one's key, and reports until the body is read or closed.
+   * @param {FetchOptions} options
+   * @returns {typeof fetch}
+   */
+  fetch(options) {
+    if (!options?.service) throw new TypeError('fetch needs a service, as in capsync.fetch({service: "gpt-4o"})');
+    if (this.#endpoints.size === 0) throw new TypeError("fetch needs the client's endpoints, to know which requests are for them");
+    return (input, init) => this.#fetcher.fetch(options, input, init);
   }
 
   /**
@@ -155,31 +197,75 @@ export class Capsync {
    * @param {Task} task
    * @returns {Promise<Grant>}
    */
-  async acquire({ signal, ...task }) {
+  async acquire(task) {
+    const { id, endpoint, reservation, report } = await this.#place(task);
+    return new Grant(id, endpoint, reservation, report);
+  }
+
+  /**
+   * @param {Task} task @param {string} [tied] The endpoint that the call must go to, whatever is granted.
+   * @returns {Promise<import("./call.js").Place>}
+   */
+  async #place(task, tied) {
     const { service } = task;
+    const own = tied && { id: tied, endpoint: /** @type {Endpoint} */ (this.#endpoints.get(tied)) };
     let answer;
     try {
-      answer = await this.#ask("/v1/route", task, waitMs(task), signal);
+      answer = await this.#route(tied ? { ...task, avoid: [...this.#endpoints.keys()].filter((id) => id !== tied) } : task);
     } catch (error) {
       if (!(error instanceof DownError)) throw error;
-      return this.#fallBack(service, error);
+      return { ...this.#fallBack(task, error), ...own, report: async () => false };
     }
     this.#budget.set(service, answer.budget);
-    const { reservation, grants } = answer;
+    const { reservation, grants, knows } = answer;
     if (!grants?.length) throw new NoRoomError(service, answer);
     const [{ resource_id: id, address, url = `http://${address}` }] = grants;
     const endpoint = this.#endpoints.size > 0 ? this.#endpoints.get(id) : { url, key: "" };
+    /** @param {object} fields */
+    const report = async (fields) => Boolean(reservation) && this.#report({ reservation, ...fields });
+    const handBack = () => report({ status: 0, unsent: true, inconclusive: true });
+    if (own && id !== tied) {
+      await handBack();
+      return { ...own, report: async (fields) => fields.status > 0 && this.#report({ service, resource_id: tied, ...fields }) };
+    }
     if (endpoint?.url.replace(/\/+$/, "") !== url.replace(/\/+$/, "")) {
-      if (reservation) await this.#report({ reservation, status: 0, unsent: true, inconclusive: true });
+      await handBack();
       const granted = `${JSON.stringify(id)} at ${JSON.stringify(url)}`;
       throw new CapsyncError(`capsync granted ${granted}, which is not among this client's endpoints`);
     }
     this.#granted.set(service, (this.#granted.get(service) ?? new Map()).set(id, endpoint));
-    return new Grant(id, endpoint, reservation, (report) => this.#report(report));
+    const renewMs = reservation && knows?.includes("open") ? milliseconds(task.reserve || DEFAULT_RESERVE) / 3 : undefined;
+    return { id, endpoint, reservation, report, renewMs };
   }
 
-  /** @param {string} service @param {DownError} error */
-  #fallBack(service, error) {
+  /**
+   * Asks for room, without the fields that the daemon hasn't said it knows, since an older one refuses them.
+   * @param {Task} task
+   */
+  async #route({ signal, session, first_turn, avoid, ...task }) {
+    const deadline = performance.now() + milliseconds(task.wait);
+    return this.#persist(deadline, Boolean(task.wait), async (left) => {
+      const plain = left === undefined ? task : { ...task, wait: left };
+      /** @param {{service: string, need: Amounts, wait?: string, reserve?: string}} fields */
+      const ask = async (fields) => {
+        const answer = await this.#call("/v1/route", fields, milliseconds(fields.wait) + GRACE_MS, signal);
+        this.#knows = answer.knows ?? [];
+        return answer;
+      };
+      if (!this.#knows && (session || avoid?.length)) await ask({ service: task.service, need: task.need, reserve: "0s" });
+      const newer = {
+        ...(session && this.#knows?.includes("session") && { session, first_turn }),
+        ...(avoid?.length && this.#knows?.includes("avoid") && { avoid }),
+      };
+      return ask({ ...plain, ...newer }).catch((error) => {
+        if (!(error instanceof BadRequestError) || Object.keys(newer).length === 0) throw error;
+        return ask(plain); // the daemon may have been downgraded
+      });
+    });
+  }
+
+  /** @param {Task} task @param {DownError} error */
+  #fallBack({ service, avoid }, error) {
     const granted = this.#granted.get(service);
     const budget = this.#budget.get(service);
     const known = [...(granted ?? this.#endpoints)];
@@ -190,36 +276,42 @@ export class Capsync {
     }
     if (!this.#warned) this.#options.warn(`capsync is down: sending without a grant: ${error.message}`);
     this.#warned = true;
-    return new Grant(...known[Math.floor(Math.random() * known.length)]);
-  }
-
-  /** @param {object} report */
-  async #report(report) {
-    const problem = await this.#ask("/v1/reports", report, GRACE_MS).then(
-      ({ ignored: [one] = [] }) => one && !NO_LOSS.includes(one.reason) && `${one.reason}: ${one.detail}`,
-      String,
-    );
-    if (problem) this.#options.warn(`capsync did not take a report: ${problem}`);
+    const others = known.filter(([id]) => !avoid?.includes(id));
+    const choice = others.length > 0 ? others : known;
+    const [id, endpoint] = choice[Math.floor(Math.random() * choice.length)];
+    return { id, endpoint };
   }
 
   /**
-   * Calls the daemon, and again while it is down, for up to `patienceMs`.
-   * @param {string} path @param {{wait?: string}} fields @param {number} patienceMs @param {AbortSignal} [signal]
+   * Says whether the daemon answered.
+   * @param {object} report
    */
-  async #ask(path, fields, patienceMs, signal) {
-    const deadline = performance.now() + patienceMs;
-    for (;;) {
+  async #report(report) {
+    try {
+      const { ignored: [one] = [] } = await this.#persist(performance.now() + GRACE_MS, false, () => this.#call("/v1/reports", report, GRACE_MS));
+      if (one && !NO_LOSS.includes(one.reason)) this.#options.warn(`capsync did not take a report: ${one.reason}: ${one.detail}`);
+      return true;
+    } catch (error) {
+      this.#options.warn(`capsync did not take a report: ${error}`);
+      return false;
+    }
+  }
+
+  /**
+   * Calls the daemon, and again while it is down, until `deadline`. A wait for room is spent only on the start of an outage.
+   * @param {number} deadline @param {boolean} isWait @param {(left?: string) => Promise<Answer>} call A repeat is told the time that is left.
+   */
+  async #persist(deadline, isWait, call) {
+    for (let left; ; await sleep(RETRY_PAUSE_MS)) {
       try {
-        return await this.#call(path, fields, waitMs(fields) + GRACE_MS, signal);
+        return await call(left);
       } catch (error) {
         if (!(error instanceof DownError)) throw error;
         const next = performance.now() + RETRY_PAUSE_MS;
         this.#downSince ??= performance.now();
-        // A wait is spent only on the start of an outage, and goes on where it stopped.
-        if (next >= deadline || (fields.wait && next >= this.#downSince + GRACE_MS)) throw error;
-        if (fields.wait) fields = { ...fields, wait: `${Math.round(deadline - next)}ms` };
+        if (next >= deadline || (isWait && next >= this.#downSince + GRACE_MS)) throw error;
+        left = `${Math.round(deadline - next)}ms`;
       }
-      await sleep(RETRY_PAUSE_MS);
     }
   }
 
@@ -242,28 +334,14 @@ export class Capsync {
       if (Object(request.socket).authorizationError) throw new CapsyncError(`can't trust ${this.#base}: ${cause}`);
       throw new DownError(`no daemon answers at ${this.#base}: ${cause}`, { cause });
     }
-    const answer = parse(body);
-    if (answer.error) throw new (status >= 500 ? DownError : CapsyncError)(answer.error);
+    /** @type {Answer} */
+    const answer = parseObject(body) ?? {};
+    if (answer.error) throw new (status >= 500 ? DownError : status === 400 ? BadRequestError : CapsyncError)(answer.error);
     if (!answer.discovery_capacity_directive && !answer.ignored) {
       throw new CapsyncError(`${this.#base} answered, but not with capsync's JSON: check the address`);
     }
     this.#downSince = undefined;
     this.#warned = false;
     return answer;
-  }
-}
-
-/** @param {{wait?: string}} fields */
-function waitMs({ wait }) {
-  const parts = [...String(wait).matchAll(/(\d*\.?\d+)(ms|s|m|h)/g)]; // the daemon refuses a bad one
-  return parts.reduce((sum, [, number, unit]) => sum + Number(number) * MILLISECONDS[unit], 0);
-}
-
-/** @param {string} body @returns {Answer} */
-function parse(body) {
-  try {
-    return JSON.parse(body) ?? {};
-  } catch {
-    return {};
   }
 }

@@ -2,6 +2,6 @@ import js from "@eslint/js";
 
 export default [
   js.configs.recommended,
-  // tsc, which knows a browser's globals, finds the page's undefined names.
-  { files: ["internal/api/page/*.js"], rules: { "no-undef": "off" } },
+  // tsc, which knows the globals of browsers and of Node, finds undefined names.
+  { rules: { "no-undef": "off" } },
 ];

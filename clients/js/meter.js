@@ -1,0 +1,87 @@
+// Reads a response's body as it passes, for what the call used and how it ended.
+
+import { Buffer } from "node:buffer";
+import { TextDecoder } from "node:util";
+import { fieldsOf, parseObject, tokens, walk } from "./model.js";
+
+// This bounds what is kept of a body, or of one line of a stream. A call with more keeps its estimate.
+const MAX_PENDING = 16 << 20;
+const LAST_EVENTS = new Set(["message_stop", "response.completed", "response.incomplete"]);
+const ERROR_EVENTS = new Set(["error", "response.failed"]);
+const OUTPUT_KEYS = new Set(["delta", "content", "text", "arguments", "partial_json", "thinking", "reasoning_content"]);
+
+export class Meter {
+  /** The last event has come, or all of a body that is no stream. */
+  complete = false;
+  /** An event has said that the call failed. */
+  failed = false;
+  stream;
+  #stored;
+  #decoder = new TextDecoder();
+  #pending = "";
+  /** @type {Record<string, number | undefined>} */
+  #usage = {};
+  #outputBytes = 0;
+
+  /** @param {boolean} stream @param {(id: string) => void} stored Told the id of a response that its endpoint has stored. */
+  constructor(stream, stored) {
+    this.stream = stream;
+    this.#stored = stored;
+  }
+
+  /** @param {Uint8Array} chunk */
+  write(chunk) {
+    const text = this.#decoder.decode(chunk, { stream: true });
+    for (const part of this.stream ? text.split(/(?<=\n)/) : [text]) {
+      if (this.#pending.length < MAX_PENDING) this.#pending += part;
+      if (!this.stream || !part.endsWith("\n")) continue;
+      if (this.#pending.startsWith("data:")) this.#readEvent(this.#pending.slice("data:".length).trim());
+      this.#pending = "";
+    }
+  }
+
+  /**
+   * Gives what the response counted, and else the estimated input and the output seen. Call it once, at the end.
+   * @param {Record<string, number | undefined>} need
+   * @returns {Record<string, number> | undefined}
+   */
+  finish(need) {
+    if (!this.stream) {
+      const answer = parseObject(this.#pending);
+      if (!answer) return undefined;
+      this.complete = true;
+      this.#read(answer);
+    }
+    const usage = this.#usage;
+    const counted = usage.prompt_tokens ?? usage.input_tokens;
+    const input = counted === undefined ? need.input_tokens : counted + (usage.cache_creation_input_tokens ?? 0);
+    if (input === undefined) return undefined;
+    const output = usage.completion_tokens ?? usage.output_tokens ?? tokens(this.#outputBytes);
+    const cached = usage.cache_read_input_tokens;
+    return { input_tokens: input, output_tokens: output, ...(cached ? { cached_input_tokens: cached } : {}) };
+  }
+
+  /** @param {string} data */
+  #readEvent(data) {
+    const event = parseObject(data) ?? {};
+    const type = typeof event.type === "string" ? event.type : "";
+    this.complete ||= data === "[DONE]" || LAST_EVENTS.has(type);
+    this.failed ||= Boolean(event.error) || ERROR_EVENTS.has(type);
+    this.#read(event);
+  }
+
+  /** @param {import("./model.js").Fields} answer An answer, or one event of a stream. */
+  #read(answer) {
+    for (const { id, usage } of [answer.message, answer.response, answer].map(fieldsOf)) {
+      for (const [name, n] of Object.entries(fieldsOf(usage))) {
+        const placeholder = name === "output_tokens" && answer.type === "message_start";
+        if (typeof n === "number" && n >= 0 && !placeholder) this.#usage[name] = n;
+      }
+      if (typeof id === "string" && id.startsWith("resp_")) this.#stored(id);
+    }
+    walk(answer, (value, key) => {
+      if (typeof value === "string" && OUTPUT_KEYS.has(key)) this.#outputBytes += Buffer.byteLength(value);
+      return true;
+    });
+  }
+}

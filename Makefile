@@ -31,7 +31,8 @@ demo-agents: build ## Run a fleet of agents on mock OpenAI deployments, with and
 	$(PLAIN) go run ./examples/demo-agents
 
 test: servers race-build ## Run the tests with the race detector, installing what they need (PACKAGES=./...)
-	@scripts/apt.sh chromium curl dig node python3 systemd-analyze
+	@scripts/apt.sh chromium curl dig node systemd-analyze
+	@scripts/python.sh httpx
 	@scripts/tools.sh promtool tinyproxy
 	$(RACE) $(TEST) -race -parallel 8 $(PACKAGES)
 	$(TEST) -run 'TestWorlds|TestNoOrder' ./internal/core # one goroutine each, and too slow with -race
@@ -96,7 +97,7 @@ bench-scale: servers build bin/capsync-941659c bin/capsync-$(RELEASE) ## Measure
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/scale/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/probing/
 
-package: ## Build tarballs, .deb and .rpm for amd64 and arm64 into dist/ (VERSION=1.2.3)
+package: ## Build tarballs, .deb and .rpm for amd64 and arm64, and the clients' packages, into dist/ (VERSION=1.2.3)
 	packaging/build.sh dist
 
 clean: ## Remove bin/ and dist/

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a tarball, a .deb and an .rpm for each architecture, with their checksums.
+# Builds a tarball, a .deb and an .rpm for each architecture, and the clients' packages, with their checksums.
 # Usage: [VERSION=1.2.3] [ARCHES="amd64 arm64"] [MAINTAINER=…] packaging/build.sh [OUT_DIR]
 set -euo pipefail
 umask 022
@@ -46,7 +46,11 @@ find "$common/share" -name '*_test.*' -delete
 cp -R README.md CHANGELOG.md docs "$common/doc"
 cp -R packaging/scripts "$work"
 
+mkdir "$work/clients"
+packaging/clients.sh "$work/clients"
+cp "$work"/clients/* "$out"
 files=()
+for file in "$work"/clients/*; do files+=("${file##*/}"); done
 for arch in ${ARCHES:-amd64 arm64}; do
 	name=capsync_${VERSION}_linux_$arch
 	cp -R "$common" "$work/$name"

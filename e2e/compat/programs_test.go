@@ -24,7 +24,7 @@ func TestTheManualsGoNamesCompile(t *testing.T) {
 func TestTheManualsPythonAndJavaScriptNamesWork(t *testing.T) {
 	t.Parallel()
 	clients := testbed.Must(filepath.Abs(source() + "/clients"))
-	for interpreter, program := range map[string]string{"python3": "names.py", "node": "names.mjs"} {
+	for interpreter, program := range map[string]string{"../../.tools/python/bin/python": "names.py", "node": "names.mjs"} {
 		t.Run(program, func(t *testing.T) {
 			t.Parallel()
 			d := capsyncbed.StartReady(t, inDataDir(t).config+regexp.MustCompile(`endpoint "[bc]".*`).ReplaceAllString(spender, ""))

@@ -21,8 +21,8 @@ func TestPackages(t *testing.T) {
 	native := filepath.Join(dist, name(runtime.GOARCH))
 
 	t.Run("checksums", func(t *testing.T) {
-		if said := succeed(t, []string{"LC_ALL=C"}, "sh", "-c", `cd "$0" && sha256sum -c SHA256SUMS`, dist); strings.Count(said, ": OK") != 6 {
-			t.Errorf("want six files in:\n%s", said)
+		if said := succeed(t, []string{"LC_ALL=C"}, "sh", "-c", `cd "$0" && sha256sum -c SHA256SUMS`, dist); strings.Count(said, ": OK") != 8 {
+			t.Errorf("want six packages of the daemon and two of the clients in:\n%s", said)
 		}
 	})
 

@@ -106,4 +106,4 @@ class Body:
     def _ending(self) -> Fields:
         if self.usage.failed:
             return {"status": 502}
-        return {"used": self.usage.used(self._need), "inconclusive": not self.usage.whole}
+        return {"used": self.usage.used(self._need), "inconclusive": self.usage.streams and not self.usage.whole}

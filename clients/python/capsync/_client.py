@@ -126,8 +126,7 @@ class _Client(Generic[Default]):
     ) -> object:
         """Give an HTTP client that does what `wrap` does, for any library that takes one.
 
-        It sends `through` a Client or AsyncClient of httpx or httpx2, and is of the same kind. With no grant,
-        its response is a 429 or a 424 whose `raise_for_status` raises the CapsyncError.
+        It sends `through` a Client or AsyncClient of httpx or httpx2, and is of the same kind.
         """
         if not self._daemon.targets:
             raise ValueError("list the endpoints in Capsync(...): a request under no listed URL asks for no room")

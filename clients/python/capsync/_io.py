@@ -41,7 +41,7 @@ class Blocking:
         process = os.getpid()  # a forked child must not share its parent's connections
         if process not in self._pools:
             self._pools[process] = self._connect()
-            weakref.finalize(self, self._pools[process].close).atexit = False
+            weakref.finalize(self, self._pools[process].close)
         response = self._pools[process].handle_request(request)
         response.read()
         return response
@@ -135,6 +135,7 @@ class Asyncio:
 
     def attend(self, every_s: float, tick: Job) -> Callable[[Job | None], None]:
         loop = asyncio.get_running_loop()
+        timer: asyncio.TimerHandle
 
         def again() -> None:
             nonlocal timer

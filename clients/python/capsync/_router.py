@@ -113,7 +113,7 @@ class Router:
     async def _send_anywhere(self, call: _Call, fields: Fields) -> tuple[httpx.Response, Body | None]:
         """Repeat only what can't have been billed: a refusal, or a request that never left."""
         deadline = time.monotonic() + seconds(fields["wait"])
-        if self.memory.failures.entries:
+        if self.memory.failures.entries and call.request.headers.get("x-stainless-retry-count") != "0":
             call.avoid = self.memory.failures.entries.pop(call.fingerprint(), set())
         tries = 0
         while True:

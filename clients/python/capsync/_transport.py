@@ -23,7 +23,6 @@ class _Stream:
         self._body = body
         # A stream that is forgotten must not keep its reservation for ever.
         self._forgotten = weakref.finalize(self, body.attempt.last_job, body.close)
-        self._forgotten.atexit = False
 
 
 class _BlockingStream(_Stream):
@@ -83,6 +82,8 @@ class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
         try:
             response, body = await self._router.send(request, home)
         except CapsyncError as error:
+            if "x-stainless-lang" not in request.headers:
+                raise
             return _unsent(library, error)
         if not body:
             return response
@@ -94,13 +95,15 @@ class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
 
 
 def _unsent(library: ModuleType, error: CapsyncError) -> httpx.Response:
-    """An SDK would wrap and retry an error of its transport. One from raise_for_status reaches its caller as it is."""
+    """OpenAI's and Anthropic's SDKs would wrap and retry an error of their transport.
 
-    def raise_for_status() -> NoReturn:
-        raise error
+    So they get a response that they don't retry, and the error is raised when they read it to make their own.
+    """
 
-    status, kind = (429, "capsync_no_room") if isinstance(error, NoRoomError) else (424, "capsync_error")
+    def text(_: object) -> NoReturn:
+        raise error from error.__cause__
+
+    kind = "capsync_no_room" if isinstance(error, NoRoomError) else "capsync_error"
     said = {"type": "error", "error": {"type": kind, "message": str(error)}}
-    response = library.Response(status, headers={"x-should-retry": "false"}, json=said)
-    response.raise_for_status = raise_for_status
-    return cast(httpx.Response, response)
+    unsent = type("Unsent", (library.Response,), {"text": property(text)})
+    return cast(httpx.Response, unsent(424, headers={"x-should-retry": "false"}, json=said))

@@ -38,7 +38,9 @@ class Usage:
         if self.streams:
             self.feed(b"\n")
         else:
-            self._read(parse(self._unread))
+            answer = parse(self._unread)
+            self._readable = bool(answer)
+            self._read(answer)
         self.whole = True
 
     def used(self, need: Mapping[str, float]) -> dict[str, float] | None:

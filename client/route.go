@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/capsync/capsync/guard"
@@ -74,6 +75,20 @@ func (c *Client) Route(ctx context.Context, request RouteRequest) (RouteAnswer, 
 		return RouteAnswer{}, c.notCapsync()
 	}
 	return answer, nil
+}
+
+// RouteSession is Route for a daemon of any release. It first asks whether the daemon knows of sessions, and leaves the request's out if not.
+func (c *Client) RouteSession(ctx context.Context, request RouteRequest) (RouteAnswer, error) {
+	if request.Session != "" {
+		answer, err := c.Route(ctx, RouteRequest{Service: request.Service, Task: guard.Task{Need: request.Need}, Reserve: "0s"})
+		if err != nil {
+			return answer, err
+		}
+		if !slices.Contains(answer.Knows, "session") {
+			request.Session = ""
+		}
+	}
+	return c.Route(ctx, request)
 }
 
 // Release gives a reservation back before it expires. For one that has already

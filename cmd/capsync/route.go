@@ -77,9 +77,10 @@ The exit status is 3 if any of the task could not be placed.`,
 	flags.DurationVar(&wait, "wait", 0, "how long to wait for room, up to 10m")
 	flags.IntVar(&request.Priority, "priority", 0, "from 0 to 100; the higher goes first")
 	flags.StringVar(&request.Caller, "caller", "", "the `name` of who asks; callers get equal shares of what is scarce")
+	flags.StringVar(&request.Session, "session", "", "the `name` of a conversation, which stays on one instance while that has room")
 	flags.StringVar(&release, "release", "", "give back the reservation with this `id`")
 	flags.BoolVar(&asJSON, "json", false, "print the API's answer")
-	for _, name := range []string{"need", "max-tier", "split", "reserve", "wait", "priority", "caller", "json"} {
+	for _, name := range []string{"need", "max-tier", "split", "reserve", "wait", "priority", "caller", "session", "json"} {
 		cmd.MarkFlagsMutuallyExclusive("release", name)
 	}
 	remote.register(cmd)
@@ -107,7 +108,7 @@ func parseNeed(needs []string) (guard.Amounts, error) {
 }
 
 func route(ctx context.Context, w io.Writer, c *client.Client, request client.RouteRequest, asJSON bool) error {
-	answer, err := c.Route(ctx, request)
+	answer, err := c.RouteSession(ctx, request)
 	if err != nil {
 		return advise(c, err)
 	}

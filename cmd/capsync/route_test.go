@@ -30,10 +30,10 @@ func TestRouteSendsTheTaskAndShowsTheAnswer(t *testing.T) {
 
 	answer.Unplaced = guard.Amounts{"requests": 400}
 	answer.Unreported = []guard.Unreported{{ResourceID: "api\x1b-2", Units: []string{"tokens"}}}
-	answer.Directive = guard.Directive{Action: guard.ActionDefer, Until: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
+	answer.Directive = guard.Directive{Action: guard.ActionDefer, Why: "api\x1b-2 has no requests left.", Until: time.Date(2026, 1, 1, 0, 0, 0, 0, time.UTC)}
 	s.SetAnswer(answer)
 	wantOutcome(t, "route api --need requests=1000", exitUnplaced,
-		"Unplaced: requests=400\n", `api\x1b-2 gives no figure for tokens`, "defer until 2026-01-01T00:00:00Z")
+		"Unplaced: requests=400\n", `api\x1b-2 gives no figure for tokens`, "defer until 2026-01-01T00:00:00Z", `Why: api\x1b-2 has no requests left.`)
 	wantOutcome(t, "route api --need requests=1000 --json", exitUnplaced, `"reservation": "r-7f3a"`)
 
 	wantOutcome(t, "route --release r-7f3a", exitOK, "Gave back reservation r-7f3a")
@@ -53,6 +53,17 @@ func TestRouteWaitsAsACaller(t *testing.T) {
 		"https://east.test/v1", "tokens=9 (unverified)\n", "Largest that fits: tokens=60000\n")
 	if got, _ := s.Asked(); got.Wait != "20s" || got.Priority != 90 || got.Caller != "chat" {
 		t.Errorf("the daemon was asked %+v", got)
+	}
+}
+
+func TestRouteSendsASessionOnlyToADaemonThatKnowsOfThem(t *testing.T) {
+	s := startAPI(t, api.Config{})
+	for want, knows := range map[string][]string{"chat-81": daemon.Knows(), "": nil} {
+		s.SetAnswer(client.RouteAnswer{Knows: knows, Placement: guard.Placement{Directive: guard.Directive{Action: guard.ActionProceed}}})
+		wantOutcome(t, "route llm --need tokens=9 --session chat-81", exitOK, "proceed")
+		if got, _ := s.Asked(); got.Session != want || got.Reserve != "30s" {
+			t.Errorf("a daemon that knows %q was asked %+v", knows, got)
+		}
 	}
 }
 

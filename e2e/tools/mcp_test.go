@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/tidwall/gjson"
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/api"
@@ -84,13 +85,19 @@ func TestAModelAsksReportsAndReleases(t *testing.T) {
 		if names = append(names, tool.Name); !strings.Contains(tool.Description, "Use it ") {
 			t.Errorf("%s does not say when to use it", tool.Name)
 		}
+		need := gjson.GetBytes(testbed.Must(json.Marshal(tool.InputSchema)), "properties.need")
+		if tool.Name == "route" && (need.Get("properties.input_tokens.type").Str != "number" || need.Get("description").Str == "") {
+			t.Errorf("need's schema doesn't name its units: %s", need)
+		}
 	}
 	if !slices.Equal(names, []string{"capacity", "release", "report", "route"}) {
 		t.Errorf("the tools are %v", names)
 	}
 	m.succeeds("capacity", `{}`, `"east"`, `"west"`)
 
-	id := m.reserve(`{"service": "llm", "need": {"requests": 60}, "wait": "20s", "priority": 10, "caller": "planner", "reserve": "10m"}`, llm.Addr(), `"proceed"`)
+	id := m.reserve(`{"service": "llm", "need": {"requests": 60}, "wait": "20s", "priority": 10, "caller": "planner", "reserve": "10m", "session": "plan-1"}`, llm.Addr(), `"proceed"`)
+	m.fails("route", `{"service": "llm", "need": {"requests": 1}, "session": "`+strings.Repeat("s", 129)+`"}`, "session has 129 bytes")
+	m.succeeds("route", `{"service": "llm", "need": {"gpu_seconds": 1}, "reserve": "0s"}`, `"gpu_seconds":1`)
 	m.succeeds("route", `{"service": "llm", "need": {"requests": 60}}`, `"unplaced":{"requests":60}`)
 	m.succeeds("report", fmt.Sprintf(`{"reservation": %q, "status": 200, "used": {"requests": 25}}`, id), `"accepted":1`)
 	m.fails("release", fmt.Sprintf(`{"reservation": %q}`, id), "unknown reservation")
@@ -196,6 +203,14 @@ func TestAModelsReportCarriesNoCredentialAndNoFalseFailure(t *testing.T) {
 		"Set-Cookie": "s3cret", "Authorization": "s3cret", "api-key": "s3cret", "X-Amz-Security-Token": "s3cret",
 		"x-ratelimit-remaining-tokens": "812", "Retry-After": "7"}}`)
 	if body := <-bodies; strings.Contains(body, "s3cret") || !strings.Contains(body, `"812"`) || !strings.Contains(body, `"7"`) {
+		t.Errorf("the daemon was sent %s", body)
+	}
+	m.succeeds("report", `{"reservation": "r-1", "status": 429, "headers": {"X-RateLimit-Reset": 1767225640}, "body": "wait 37s`+strings.Repeat(" ", 2048)+`s3cret"}`)
+	if body := <-bodies; strings.Contains(body, "s3cret") || !strings.Contains(body, `"1767225640"`) || !strings.Contains(body, "wait 37s") {
+		t.Errorf("the daemon was sent %s", body)
+	}
+	m.succeeds("report", `{"reservation": "r-1", "status": 200, "open": true, "body": "s3cret"}`)
+	if body := <-bodies; strings.Contains(body, "s3cret") || !strings.Contains(body, `"open":true`) {
 		t.Errorf("the daemon was sent %s", body)
 	}
 	for _, fields := range []string{`"used": {"usd": 1}`, `"status": 0, "inconclusive": true`} {

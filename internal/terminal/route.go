@@ -39,6 +39,9 @@ func (s Screen) Route(answer client.RouteAnswer, now time.Time) []string {
 		lines = append(lines, s.Labelled("Unreported", Yellow, name+" gives no figure for "+strings.Join(u.Units, ", "))...)
 	}
 	lines = append(lines, s.Labelled("Directive", Bold, formatDirective(answer.Directive, now))...)
+	if why := answer.Directive.Why; why != "" {
+		lines = append(lines, s.Labelled("Why", Bold, why)...)
+	}
 	if id := answer.Reservation; id != "" {
 		lines = append(lines, s.Labelled("Reserved", Bold, "until "+formatDeadline(answer.ExpiresAt, now))...)
 		lines = append(lines, s.Labelled("To give back", Bold, "capsync route --release "+id)...)

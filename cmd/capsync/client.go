@@ -31,33 +31,20 @@ func (f *clientFlags) register(cmd *cobra.Command) {
 	flags.StringVar(&f.caFile, "ca-file", "", "use TLS, and trust the certificates in this `file` (default $CAPSYNC_CA_FILE)")
 }
 
+// client does no network I/O, so what fails here is bad usage.
 func (f *clientFlags) client() (*client.Client, error) {
-	c, err := f.connect()
-	if err != nil {
-		return nil, usageError(err)
-	}
-	return c, nil
-}
-
-func (f *clientFlags) connect() (*client.Client, error) {
-	listener := config.Default().API
-	address := cmp.Or(os.Getenv("CAPSYNC_ADDR"), listener.Listen)
-	if f.config != "" {
-		cfg, err := config.LoadShared(f.config)
-		if err != nil {
-			return nil, err
-		}
-		listener, address = cfg.API, cfg.API.Listen
-	}
-	trust, err := f.trust(listener)
+	cfg, err := loadSharedConfig(f.config)
 	if err != nil {
 		return nil, err
 	}
-	token, err := f.token(listener)
-	if err != nil {
-		return nil, err
+	address := cfg.API.Listen
+	if f.config == "" {
+		address = cmp.Or(os.Getenv("CAPSYNC_ADDR"), address)
 	}
-	return client.New(client.Config{Address: cmp.Or(f.address, address), Token: token, TLS: trust})
+	trust, badTrust := f.trust(cfg.API)
+	token, badToken := f.token(cfg.API)
+	c, err := client.New(client.Config{Address: cmp.Or(f.address, address), Token: token, TLS: trust})
+	return c, usageError(cmp.Or(badTrust, badToken, err))
 }
 
 // trust is nil when nothing says that the daemon uses TLS.

@@ -26,10 +26,7 @@ func loadWith(load func(string) (*config.Config, error), path string) (*config.C
 		return config.Default(), nil
 	}
 	cfg, err := load(path)
-	if err != nil {
-		return nil, usageError(err)
-	}
-	return cfg, nil
+	return cfg, usageError(err)
 }
 
 // withUnitEnvironment makes a command read the package's config as its daemon does.

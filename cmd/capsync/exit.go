@@ -29,8 +29,13 @@ func (e exitError) Error() string {
 
 func (e exitError) Unwrap() error { return e.err }
 
-// usageError marks err as bad usage or bad config.
-func usageError(err error) error { return exitError{code: exitUsage, err: err} }
+// usageError marks err as bad usage or bad config. Nil stays nil.
+func usageError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return exitError{code: exitUsage, err: err}
+}
 
 // asExit gives err its exit status, which is exitFailed unless it has one.
 func asExit(err error) exitError {

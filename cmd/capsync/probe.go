@@ -81,8 +81,8 @@ func (o *probeOptions) run(cmd *cobra.Command, args []string) error {
 	var target probe.Target
 	if len(args) == 0 {
 		service, target, err = o.fromRegistry(cmd, cfg)
-	} else if service, target, err = o.fromURL(cfg, args[0]); err != nil {
-		err = usageError(err)
+	} else {
+		service, target, err = o.fromURL(cfg, args[0])
 	}
 	if err != nil {
 		return err
@@ -175,7 +175,7 @@ func (o *probeOptions) fromURL(cfg *config.Config, address string) (config.Servi
 	if err == nil {
 		err = o.setBody(&service.Probe)
 	}
-	return service, target, err
+	return service, target, usageError(err)
 }
 
 // setBody takes -X and -d as curl does.

@@ -12,6 +12,7 @@ import (
 	"github.com/capsync/capsync/internal/api"
 	"github.com/capsync/capsync/internal/config"
 	"github.com/capsync/capsync/internal/daemon"
+	"github.com/capsync/capsync/internal/dnsfront"
 	"github.com/capsync/capsync/internal/endpoints"
 	"github.com/capsync/capsync/internal/peers"
 	"github.com/capsync/capsync/internal/report"
@@ -122,15 +123,35 @@ func (o runOptions) serve(cmd *cobra.Command, cfg *config.Config, signals superv
 	if err != nil {
 		return err
 	}
-	optional, err := listeners{cfg: cfg, daemon: d, registries: servers, metrics: metrics, reports: reports, log: log, dryRun: o.dryRun}.open()
-	if err != nil {
-		return err
+	listeners := []func(context.Context) error{server.Serve}
+	// A dry run does without a listener that it can't bind: it may be running beside the daemon that has the address.
+	if cfg.Syslog != "" {
+		switch syslog, err := reports.ListenSyslog(cfg.Syslog); {
+		case err == nil:
+			log.Info("taking reports over syslog", "listen", syslog.Addr().String())
+			listeners = append(listeners, syslog.Serve)
+		case o.dryRun:
+			log.Warn("this dry run takes no reports over syslog", "error", err)
+		default:
+			return err
+		}
+	}
+	if cfg.DNS != nil {
+		switch dns, err := dnsfront.Listen(dnsfront.Options{DNS: *cfg.DNS, Registries: servers, Live: d.LiveRecords, Logger: log.Named("dns"), Metrics: metrics.Registerer()}); {
+		case err == nil:
+			log.Info("answering DNS queries", "listen", dns.Addr(), "upstream", cfg.DNS.Upstream)
+			listeners = append(listeners, dns.Serve)
+		case o.dryRun:
+			log.Warn("this dry run answers no DNS queries", "error", err)
+		default:
+			return err
+		}
 	}
 	log.Info("starting", "version", buildVersion(), "listen", server.Addr(), "dry_run", o.dryRun)
 	supervisor := supervise.Supervisor{
 		Daemon:     supervised{Daemon: d, run: front.Run, endpoints: listed},
 		Registries: servers,
-		Servers:    append(optional, server.Serve),
+		Servers:    listeners,
 		Config:     cfg,
 		Load:       o.load,
 		Reloaded:   metrics.Reloaded,

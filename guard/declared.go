@@ -33,7 +33,7 @@ type DeclaredQuota struct {
 
 // IsBudget reports whether the quota must never be granted twice or spent blind: it counts money, or its window is over an hour.
 func (d DeclaredQuota) IsBudget() bool {
-	return d.Limit > 0 && (d.Unit == "usd" || d.Window > time.Hour)
+	return d.Limit > 0 && (d.Unit == UnitUSD || d.Window > time.Hour)
 }
 
 // Equal compares zones by name, since each reading of a config loads them anew.

@@ -17,7 +17,12 @@ const maxSeconds = 10 * 365 * 24 * 3600
 const (
 	// UnitRequests is the unit that a probe spends one of.
 	UnitRequests = "requests"
-	UnitTokens   = "tokens"
+	// UnitTokens is the sum of UnitInput and UnitOutput. UnitCached is input that costs money, but no rate.
+	UnitTokens = "tokens"
+	UnitInput  = "input_tokens"
+	UnitOutput = "output_tokens"
+	UnitCached = "cached_input_tokens"
+	UnitUSD    = "usd"
 	// UnitConcurrency and UnitUtilization are levels, not allowances.
 	UnitConcurrency = "concurrency"
 	UnitUtilization = "utilization"

@@ -29,9 +29,12 @@ type outcome struct {
 	sentAt time.Time
 }
 
-// Add takes a call that had no grant. One that was refused has used nothing.
-func (c *Calls) Add(call granting.Call) {
-	c.add(call)
+// Add takes a call that had no grant, at its instance's prices. One that was refused has used nothing.
+func (c *Calls) Add(call granting.Call, prices guard.Amounts) {
+	call.Used = call.Used.Spends(prices)
+	if c.add(call); call.Open {
+		return
+	}
 	if _, said := call.Used[guard.UnitRequests]; !said && call.Health() != granting.Refused {
 		if c.ungranted == nil {
 			c.ungranted = guard.Amounts{}
@@ -43,6 +46,13 @@ func (c *Calls) Add(call granting.Call) {
 
 func (c *Calls) add(call granting.Call) {
 	r, health := call.Reading, call.Health()
+	// An error says nothing of a quota.
+	if r.State != guard.Unknown || r.Answered {
+		c.readings = thin(append(c.readings, r))
+	}
+	if call.Open {
+		return
+	}
 	c.Requests++
 	switch {
 	case health == granting.Refused && !r.Answered:
@@ -52,10 +62,6 @@ func (c *Calls) add(call granting.Call) {
 	}
 	c.used = sum(c.used, call.Used)
 	c.outcomes = append(c.outcomes[max(0, len(c.outcomes)+1-maxKept):], outcome{health, r.Sent()})
-	// An error says nothing of a quota.
-	if r.State != guard.Unknown || r.Answered {
-		c.readings = thin(append(c.readings, r))
-	}
 }
 
 // Last is the latest reading that says something of a quota.

@@ -55,12 +55,17 @@ func (p *Pool) Reported(k guard.Key, calls *Calls, now time.Time) {
 // instance, which is nil if that is gone, or if the report says nothing of it, as a later one doesn't.
 func (c *Core) Settle(id string, call granting.Call, now time.Time) (*quota.Instance, *Calls) {
 	service, key, _, reported, _ := c.Granter.Reserved(id)
-	c.Granter.Settle(id, call, now)
+	if !call.Open {
+		c.Granter.Settle(id, call, now)
+	} else if !c.Granter.Renew(id, call, now) {
+		call.Reading = guard.Reading{State: guard.Unknown}
+	}
 	in := service.Successor(key)
 	if in == nil || reported || call.Unsent && call.Inconclusive {
 		return nil, nil
 	}
 	calls := &Calls{}
+	call.Used = call.Used.Spends(nil)
 	calls.add(call)
 	c.pools[in.Pool].Reported(in.Key, calls, now)
 	return in, calls

@@ -69,10 +69,8 @@ func (r *rig) restart() {
 
 func (r *rig) save(final bool) {
 	state := counts.State{Counts: r.Book.ToStore(final, r.now), Settled: r.Granter.Settled(final)}
-	if r.peers {
-		state.Promises = r.Book.Promised(r.now)
-		r.Granter.AddPromises(state.Promises)
-	}
+	state.Promises = r.Book.Promised(r.now)
+	r.Granter.AddPromises(state.Promises, !r.peers)
 	r.stored = testbed.Must(json.Marshal(state))
 	r.saves++
 }
@@ -162,7 +160,7 @@ func (r *rig) probed(id string, reading guard.Reading) {
 // report tells of a call that had no grant.
 func (r *rig) report(id string, call granting.Call) {
 	var calls core.Calls
-	calls.Add(call)
+	calls.Add(call, r.policy.PricePerMillion)
 	r.pool.Reported(key(id), &calls, r.now)
 	r.work()
 }

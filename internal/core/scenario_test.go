@@ -23,19 +23,19 @@ import (
 // TestScenarios plays the files in testdata. Each "case" line starts a new rig. The other lines are:
 //
 //	policy KEY=VALUE…    unprobed    peers    alone N    tier NAME [standby] [cost= min=]
-//	quota NAME [limit= window= limiter= unit=] [service]    unquota NAME
+//	quota NAME [limit= window= limiter= unit=] [service]    unquota NAME    price UNIT=N…
 //	add ID… [tier= priority= quota= copy= weight= url=]     down|up|remove|orphan|move ID    rename ID ID
 //	override ID|* ROUTING DURATION    wait DURATION    restart    crash
 //
 //	read ID… [FIGURE…] [tier=] [for=SECONDS]    a probe that is served, once or every second
 //	refuse ID… [FIGURE…] [reset= status=503]    fail ID…
 //	report ID… [FIGURE…] [CALL]                 a call that had no grant
-//	ask UNIT=N… [split waits urgent] [max_tier= wait= caller= priority= reserve= as=NAME] [-> ANSWER]
+//	ask UNIT=N… [split waits urgent] [first_turn session= avoid= max_tier= wait= caller= priority= reserve= as=NAME] [-> ANSWER]
 //	settle NAME [FIGURE…] [CALL]    release NAME    withdraw NAME
 //
-//	want ID… ROUTING [FIELD=VALUE]…    got NAME -> ANSWER|waiting    writes N|any    saves N|any
+//	want ID… ROUTING [FIELD=VALUE]…    got NAME -> ANSWER|waiting    why NAME -> SENTENCE   writes N|any    saves N|any
 //
-// A FIGURE is REMAINING/LIMIT[,unit=,reset=,window=]. A CALL is [status= reset= age= times= unsent inconclusive] and
+// A FIGURE is REMAINING/LIMIT[,unit=,reset=,window=,other]. A CALL is [status= reset= age= times= open unsent inconclusive] and
 // what it used, as UNIT=N. An ANSWER is ID:AMOUNTS… [FIELD=VALUE]…. A VALUE may be a range, such as 4..6 or 1s..2s.
 // An ask with a name reserves its grants, and any other is a question. writes and saves count from their last line.
 func TestScenarios(t *testing.T) {
@@ -110,6 +110,7 @@ func parse(all []string) words {
 			unit := cmp.Or(o.take("unit"), guard.UnitRequests)
 			w.figures = append(w.figures, guard.Quota{
 				Name: unit, Unit: unit, Remaining: number(remaining), Limit: number(limit), ResetS: o.optional("reset"), WindowS: o.optional("window"),
+				OtherResource: o.flag("other"),
 			})
 		} else if k, v, ok := strings.Cut(word, "="); ok {
 			w.pairs[k] = v
@@ -166,6 +167,10 @@ func (s *scenario) play(line string) error {
 		}
 	case "got":
 		return s.got(s.named[w.plain[0]], answer)
+	case "why":
+		if why := s.named[w.plain[0]].Answer.Directive.Why; why != strings.TrimSpace(answer) {
+			return fmt.Errorf("it says %q", why)
+		}
 	case "writes", "saves":
 		got := len(s.written)
 		if verb == "saves" {
@@ -196,7 +201,7 @@ func (s *scenario) play(line string) error {
 				s.report(id, call)
 			}
 		}
-	case "policy", "unprobed", "tier", "quota", "unquota":
+	case "policy", "unprobed", "tier", "quota", "unquota", "price":
 		s.reload(func(p *guard.Policy) { configure(p, verb, w) })
 	default:
 		return s.change(verb, w)
@@ -208,6 +213,9 @@ func configure(p *guard.Policy, verb string, w words) {
 	switch verb {
 	case "unprobed":
 		p.NoProbe, p.Interval = true, 5*time.Second
+	case "price":
+		p.PricePerMillion = w.amounts()
+		return
 	case "tier":
 		cost := cmp.Or(w.optional("cost"), new(p.Tiers[w.plain[0]].Cost))
 		p.Tiers[w.plain[0]] = guard.Tier{Cost: *cost, Standby: w.flag("standby"), MinHeadroomPct: w.optional("min")}
@@ -312,13 +320,14 @@ func (s *scenario) scriptedCall(w *words) granting.Call {
 	}
 	call := s.call(int(number(cmp.Or(w.take("status"), "200"))), sentAt, w.figures...)
 	call.Reading.ResetS, call.Unsent, call.Inconclusive = w.optional("reset"), w.flag("unsent"), w.flag("inconclusive")
-	call.Used = w.amounts()
+	call.Open, call.Used = w.flag("open"), w.amounts()
 	return call
 }
 
 func (s *scenario) request(w words) *granting.Request {
 	r := granting.Request{Caller: w.take("caller"), Priority: int(number(w.take("priority")))}
 	r.Task = guard.Task{MaxTier: w.take("max_tier"), Split: w.flag("split"), Waits: w.flag("waits"), UseReserve: w.flag("urgent")}
+	r.Session, r.FirstTurn, r.Avoid = w.take("session"), w.flag("first_turn"), strings.Fields(w.take("avoid"))
 	if wait := w.take("wait"); wait != "" {
 		r.Deadline = s.now.Add(duration(wait))
 	}

@@ -161,7 +161,7 @@ func (s *subject) Report(o worlds.Outcome, now time.Time) {
 		return
 	}
 	var calls core.Calls
-	calls.Add(call)
+	calls.Add(call, nil)
 	s.pool.Reported(o.Key, &calls, now)
 }
 

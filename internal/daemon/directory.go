@@ -16,6 +16,7 @@ type addressee struct {
 	instance *instance
 	address  string
 	endpoint *probe.Endpoint
+	prices   guard.Amounts
 	// job is only compared: instances with the same one have the same quotas.
 	job *job
 	// outcome is what becomes of a report that names it.
@@ -49,7 +50,7 @@ func (d *Daemon) readdress() {
 }
 
 func (in *instance) addressee() *addressee {
-	a := &addressee{instance: in, address: in.address, endpoint: in.endpoint, job: in.job, outcome: report.Accepted}
+	a := &addressee{instance: in, address: in.address, endpoint: in.endpoint, prices: in.policy.PricePerMillion, job: in.job, outcome: report.Accepted}
 	if !in.block.Reports {
 		a.outcome = report.ReportsOff
 	} else if !in.owned {

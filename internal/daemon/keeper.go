@@ -39,10 +39,11 @@ func (d *Daemon) restore(state counts.State, store func(counts.State) error, now
 // state is what there is to store. Unless it is final, its counts cover some use to come.
 func (d *Daemon) state(final bool, now time.Time) counts.State {
 	s := counts.State{At: now.UTC(), Counts: d.core.Book.ToStore(final, now), Settled: d.core.Granter.Settled(final)}
+	s.Promises = d.core.Book.Promised(now)
+	d.core.Granter.AddPromises(s.Promises, !d.peered)
 	if t := d.term.Load(); t != nil {
 		maps.DeleteFunc(t.added, func(_ string, until time.Time) bool { return until.Before(now) })
-		s.Added, s.Promises = maps.Clone(t.added), d.core.Book.Promised(now)
-		d.core.Granter.AddPromises(s.Promises)
+		s.Added = maps.Clone(t.added)
 	}
 	return s
 }

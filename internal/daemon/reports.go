@@ -73,7 +73,7 @@ func (d *Daemon) report(r report.Report, takes func(*addressee) bool, now time.T
 	if box.open[to] == nil {
 		box.open[to] = &mail{Calls: &core.Calls{}}
 	}
-	box.open[to].Add(call)
+	box.open[to].Add(call, to.prices)
 	box.open[to].count(r, call)
 	return report.Accepted
 }

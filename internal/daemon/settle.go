@@ -43,7 +43,11 @@ func (d *Daemon) settle(r report.Report, now time.Time) report.Outcome {
 	}
 	// What the call cost counts even where what it says of its instance does not.
 	if in != nil && !in.block.Reports {
-		if !r.Unsent && !r.Open {
+		if r.Open {
+			d.core.Granter.Renew(r.Reservation, granting.Call{}, now)
+			return report.ReportsOff
+		}
+		if !r.Unsent {
 			d.core.Granter.Release(r.Reservation, now)
 		}
 		d.core.Granter.Settle(r.Reservation, callOf(r, nil, now), now)

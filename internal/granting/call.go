@@ -60,6 +60,14 @@ func (c Call) Cost(estimate guard.Amounts) guard.Amounts {
 	if c.mayBeBilled() || estimate[guard.UnitRequests] > 1 {
 		maps.Copy(cost, estimate)
 	}
+	return c.corrects(cost)
+}
+
+// corrects gives a cost with what the call says that it used. Its parts replace a sum of tokens.
+func (c Call) corrects(cost guard.Amounts) guard.Amounts {
+	if _, parts := c.Used[guard.UnitInput]; parts {
+		delete(cost, guard.UnitTokens)
+	}
 	maps.Copy(cost, c.Used)
 	return cost
 }

@@ -120,6 +120,12 @@ func (g *gate) admit(now time.Time) {
 	g.pending++
 }
 
+func (g *gate) passed(sentAt time.Time) {
+	if !sentAt.Before(g.refusedAt) {
+		g.served++
+	}
+}
+
 // refuse starts the gate afresh. The first pause is the time between the requests that the instance has been getting.
 func (g *gate) refuse(sentAt, now time.Time, perS float64, bore int) {
 	if sentAt.Before(g.refusedAt) {
@@ -168,8 +174,8 @@ func (s *Service) Hear(k guard.Key, h Health, sentAt, now time.Time) {
 			bore = c.open
 		}
 		c.refuse(sentAt, now, c.Traffic(now).PerS, bore)
-	case h == Served && !sentAt.Before(c.refusedAt):
-		c.served++
+	case h == Served:
+		c.passed(sentAt)
 	}
 	s.Wake(now)
 }

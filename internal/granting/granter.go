@@ -5,8 +5,9 @@ package granting
 import (
 	"errors"
 	"fmt"
-	"strings"
 	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
@@ -30,7 +31,7 @@ var (
 	ErrTooManyWaiters      = errors.New("too many waiters")
 )
 
-// Granter answers the requests of all services. It is not safe for concurrent use. The zero value is empty.
+// Granter answers the requests of all services. It is not safe for concurrent use, and Begin must come first.
 type Granter struct {
 	// turns holds the services whose callers are to try again, and deadlines the callers.
 	turns     timetable.Table[*Service]
@@ -39,9 +40,10 @@ type Granter struct {
 	// reservations holds those that are open, and the latest that have ended.
 	reservations map[string]*reservation
 	// began is when it began to grant. Earlier tickets are another daemon's.
-	began   time.Time
-	settled Settled
-	work    Work
+	began    time.Time
+	settled  Settled
+	work     Work
+	sessions *simplelru.LRU[session, tie]
 	// offers is used again for each request.
 	offers []offer
 }
@@ -68,8 +70,11 @@ type Service struct {
 	roomAt time.Time
 	// reserved counts its reservations.
 	reserved int
-	// keptFor holds the max_tier of each that leads a lane and doesn't fit.
-	keptFor []string
+	// keptFor holds the instances that a waiting request keeps from those behind it.
+	keptFor map[*candidate]*Request
+	// A request of priority fullFor last found no room on any instance at fullAt.
+	fullAt  time.Time
+	fullFor int
 
 	// open counts its open reservations. ended holds the ids of those that are kept for a late report, oldest first.
 	open  int
@@ -90,6 +95,7 @@ type Request struct {
 	Answer client.RouteAnswer
 	Err    error
 
+	askedAt  time.Time
 	service  *Service
 	entry    *queue.Entry[*Request]
 	deadline timetable.Slot[*Request]
@@ -116,7 +122,7 @@ func (s *Service) Sync(now time.Time) {
 // list makes the candidates. A service that nobody asks or reports for has none, and costs no memory.
 func (s *Service) list() {
 	before := s.byKey
-	s.byKey, s.candidates = map[guard.Key]*candidate{}, nil
+	s.byKey, s.candidates, s.keptFor = map[guard.Key]*candidate{}, nil, map[*candidate]*Request{}
 	for _, in := range s.Instances {
 		if in.Account == nil {
 			continue
@@ -150,20 +156,18 @@ func (s *Service) Ask(r *Request, now time.Time) error {
 	if s.byKey == nil {
 		s.list()
 	}
-	r.Need, r.service = r.Need.Positive(), s
+	r.Need, r.service, r.askedAt = r.Need.Positive(), s, now
 	if r.Reserve == 0 && !r.Waits {
 		// A question takes no turn, so it moves nobody else's.
-		var keptFor []string
-		if s.waiters.Len() > 0 {
-			keptFor = s.keptFor
-		}
-		r.Answer.Placement, g.work.Answered = s.place(r.Task, keptFor, now), append(g.work.Answered, r)
+		r.Answer.Placement, _ = s.placeAsLiked(r, now)
+		s.explain(r, now)
+		g.work.Answered = append(g.work.Answered, r)
 		return nil
 	}
 	if r.Waits && g.deadlines.Len() >= MaxWaiters {
 		return fmt.Errorf("%w: %d requests are waiting", ErrTooManyWaiters, MaxWaiters)
 	}
-	entry, err := s.waiters.Add(queue.Ticket{Caller: r.Caller, Lane: strings.ToLower(r.MaxTier), Priority: r.Priority}, r, now)
+	entry, err := s.waiters.Add(queue.Ticket{Caller: r.Caller, Lane: s.lane(r, now), Priority: r.Priority}, r, now)
 	if err != nil {
 		return fmt.Errorf("%w: %d callers are waiting for this service", ErrTooManyWaiters, queue.MaxCallers)
 	}
@@ -261,17 +265,24 @@ func (g *Granter) Tick(now time.Time) Work {
 // the instances that it may go to from all behind it, so that small needs can't starve it.
 func (s *Service) serve(now time.Time) {
 	var closed map[string]bool
-	s.roomAt, s.keptFor = time.Time{}, nil
+	s.roomAt = time.Time{}
+	clear(s.keptFor)
 	for e := s.waiters.First(closed); e != nil; e = s.waiters.First(closed) {
 		r := e.Value
-		placement := s.place(r.Task, s.keptFor, now)
+		placement, among := s.placeAsLiked(r, now)
 		if !r.Waits || !s.worthWaiting(placement) {
 			s.answer(r, placement, now)
 			continue
 		}
 		s.roomAt = timetable.Earliest(s.roomAt, placement.Directive.Until)
 		s.granter.work.Blocked = append(s.granter.work.Blocked, r)
-		if s.keptFor = append(s.keptFor, r.MaxTier); r.MaxTier == "" {
+		for _, c := range among {
+			if s.keptFor[c] == nil && mayTake(c.Instance, r.MaxTier, now) {
+				s.keptFor[c] = r
+			}
+		}
+		if len(among) == len(s.candidates) && r.MaxTier == "" || len(s.keptFor) == len(s.candidates) {
+			s.fullAt, s.fullFor = now, r.Priority
 			break
 		}
 		if closed == nil {
@@ -296,7 +307,7 @@ func (s *Service) worthWaiting(p guard.Placement) bool {
 
 // putOff tells a caller that did not get its turn when to ask again.
 func (s *Service) putOff(r *Request, now time.Time) {
-	placement := s.place(r.Task, nil, now)
+	placement := s.place(s.candidates, r.Task, nil, now)
 	placement.Grants, placement.Unplaced = []guard.Grant{}, r.Need
 	if placement.Largest == nil && placement.Directive.Action != guard.ActionVerify {
 		until := timetable.Latest(placement.Directive.Until, s.roomAt)
@@ -309,6 +320,7 @@ func (s *Service) putOff(r *Request, now time.Time) {
 // answer ends a wait, and reserves what is granted.
 func (s *Service) answer(r *Request, placement guard.Placement, now time.Time) {
 	r.Answer.Placement = placement
+	s.explain(r, now)
 	share := 0.0
 	switch {
 	case r.Reserve == 0 || len(placement.Grants) == 0:
@@ -317,12 +329,14 @@ func (s *Service) answer(r *Request, placement guard.Placement, now time.Time) {
 		r.Err = fmt.Errorf("%w: %d are open for this service; give some back, or reserve for less time", ErrTooManyReservations, MaxReservations)
 	default:
 		until := now.Add(r.Reserve)
-		r.Answer.Reservation, r.Answer.ExpiresAt = s.reserve(r.ID, r.UseReserve, placement.Grants, now, until), guard.Stamp(until)
+		r.Answer.Reservation, r.Answer.ExpiresAt = s.reserve(r, placement.Grants, now, until), guard.Stamp(until)
 		for _, grant := range placement.Grants {
 			share += s.share(grant.Amount, now)
 		}
 	}
-	s.waiters.Remove(r.entry, share, now)
+	if s.waiters.Remove(r.entry, share, now); s.waiters.Len() == 0 {
+		clear(s.keptFor)
+	}
 	r.entry = nil
 	r.deadline.Leave()
 	s.granter.work.Answered = append(s.granter.work.Answered, r)
@@ -331,7 +345,7 @@ func (s *Service) answer(r *Request, placement guard.Placement, now time.Time) {
 // share is an amount as a part of a quota, in the unit where that part is greatest. One instance's quotas set the scale for all.
 func (s *Service) share(amount guard.Amounts, now time.Time) float64 {
 	for _, c := range s.candidates {
-		part := 0.0
+		part, amount := 0.0, amount.Spends(c.Policy.PricePerMillion)
 		var buffer [4]*quota.Quota
 		for _, q := range c.Quotas(buffer[:0], now) {
 			part = max(part, q.Of(amount)/q.Limit)

@@ -29,6 +29,7 @@ type offer struct {
 	// fitsAt is when the need is expected to fit. It is zero if it does now, or if lacking is true and nothing says when.
 	fitsAt  time.Time
 	lacking bool
+	cause   cause
 	// unverified is true when the room in some unit is unknown, and trial when a grant is the way to find out.
 	unverified, trial bool
 	// venture is the rate of ventures after this grant, and 0 if it would be none.
@@ -37,8 +38,8 @@ type offer struct {
 	missing []string
 }
 
-// offers gives one for each of some instances that the task may go to. Those that suit a tier in keptFor have no room.
-func (s *Service) offers(candidates []*candidate, task guard.Task, keptFor []string, now time.Time) []offer {
+// offers gives one for each of some instances that the task may go to. Those in keptFor have no room.
+func (s *Service) offers(candidates []*candidate, task guard.Task, keptFor map[*candidate]*Request, now time.Time) []offer {
 	offers, anyWorks := s.granter.offers[:0], false
 	for _, c := range candidates {
 		if mayTake(c.Instance, task.MaxTier, now) {
@@ -52,12 +53,12 @@ func (s *Service) offers(candidates []*candidate, task guard.Task, keptFor []str
 		case o.retrials == 0 && !now.Before(o.retryAt):
 			o.turn, o.trial = dueForTrial, true
 		case o.broken() && anyWorks:
-			o.block(timetable.Latest(o.retryAt, now.Add(retryWithin)))
+			o.block(timetable.Latest(o.retryAt, now.Add(retryWithin)), cause{state: "fails its calls, and gets only trials"})
 		default:
 			o.turn = lastInTier
 		}
-		if slices.ContainsFunc(keptFor, func(tier string) bool { return mayTake(o.Instance, tier, now) }) {
-			o.block(now.Add(retryWithin))
+		if keptFor[o.candidate] != nil {
+			o.block(now.Add(retryWithin), cause{})
 		}
 	}
 	s.granter.offers = offers
@@ -65,12 +66,16 @@ func (s *Service) offers(candidates []*candidate, task guard.Task, keptFor []str
 }
 
 // block leaves the offer no room before some time, which is zero if it is unknown.
-func (o *offer) block(until time.Time) {
+func (o *offer) block(until time.Time, why cause) {
 	o.fits = 0
-	o.await(until)
+	o.await(until, why)
 }
 
-func (o *offer) await(until time.Time) {
+// await keeps the cause that lasts longest.
+func (o *offer) await(until time.Time, why cause) {
+	if !o.lacking || until.After(o.fitsAt) {
+		o.cause = why
+	}
 	if until.IsZero() || o.lacking && o.fitsAt.IsZero() {
 		o.fitsAt = time.Time{}
 	} else {
@@ -84,16 +89,19 @@ func (c *candidate) offer(task guard.Task, taken guard.Amounts, now time.Time) o
 	unbounded := math.Inf(1)
 	o := offer{candidate: c, class: c.Class(), fits: unbounded, holds: unbounded, budgetHolds: unbounded, serviceHolds: unbounded}
 	var buffer [4]*quota.Quota
-	quotas := c.Quotas(buffer[:0], now)
+	quotas, named := c.QuotasFor(task.Need, buffer[:0], now), task.Need
+	task.Need = named.Spends(c.Policy.PricePerMillion)
 	for _, q := range quotas {
 		o.draw(q, task, taken, now)
 	}
 	refusesUntil, answered := c.refusesUntil(task.Waits, now), c.Account.Last.Answered
-	for unit := range task.Need {
+	for unit := range named {
 		switch {
 		case slices.ContainsFunc(quotas, func(q *quota.Quota) bool { return q.Counts(unit) }):
 		case c.Policy.NoProbe:
 			o.unverified, o.trial = true, o.trial || !answered
+		case named[guard.UnitRequests] == 1 && answered:
+			o.unverified, o.turn = true, lastInTier // one call risks no more than it would without asking
 		case refusesUntil.IsZero(): // a refusal needs no figure to say that there is no room
 			o.missing = append(o.missing, unit)
 		}
@@ -102,15 +110,15 @@ func (c *candidate) offer(task guard.Task, taken guard.Amounts, now time.Time) o
 		o.turn = dueForTrial
 	}
 	if !refusesUntil.IsZero() {
-		o.block(refusesUntil)
+		o.block(refusesUntil, cause{state: "has refused a call"})
 	} else if at := c.admitsAt(now); at.After(now) && (o.trial || !c.refusedAt.IsZero()) {
-		o.block(at)
+		o.block(at, cause{state: "lets callers in by degrees, until its answers show that it has room"})
 	}
 	if at := c.spacedAt(quotas, task, now); at.After(now) {
-		o.block(at)
+		o.block(at, cause{state: "has lately refused or failed, so its grants are spaced out"})
 	}
 	if len(o.missing) > 0 {
-		o.block(time.Time{})
+		o.block(time.Time{}, cause{state: "has shown no figure for " + slices.Min(o.missing)})
 	}
 	return o
 }
@@ -137,7 +145,7 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 	}
 	if sharers := float64(o.Pool.Sharers()); sharers > 0 {
 		if o.unverified = true; q.IsBudget() {
-			o.block(time.Time{}) // only the elected granter may grant it
+			o.block(time.Time{}, cause{state: "has a budget, which only an elected granter may grant"})
 			return
 		}
 		if task.Need[guard.UnitRequests] > 1 {
@@ -196,7 +204,7 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 	if reset := q.Reset(); task.Split && !task.Waits && reset.After(now) {
 		at = timetable.Earliest(at, reset) // a part of the rest will do
 	}
-	o.await(timetable.Earliest(at, ventureAt))
+	o.await(timetable.Earliest(at, ventureAt), cause{quota: q, room: room, need: need})
 }
 
 // slack is a part of a limit that rounding may have lost.
@@ -229,3 +237,6 @@ func byClass(a, b *offer) int {
 	}
 	return -1
 }
+
+// byRank is byClass, and then the higher priority first.
+func byRank(a, b *offer) int { return cmp.Or(byClass(a, b), cmp.Compare(b.Priority, a.Priority)) }

@@ -15,19 +15,19 @@ import (
 const sampled = 32
 
 // sample gives some of the instances that come first by tier and priority. Each reservation moves it on to others.
-func (s *Service) sample(task guard.Task, now time.Time) []*candidate {
+func (s *Service) sample(among []*candidate, task guard.Task, now time.Time) []*candidate {
 	best, from := make([]*candidate, 0, sampled), s.reserved*sampled
 	var first offer
-	for i := range s.candidates {
-		c := s.candidates[(from+i)%len(s.candidates)]
+	for i := range among {
+		c := among[(from+i)%len(among)]
 		if !mayTake(c.Instance, task.MaxTier, now) {
 			continue
 		}
 		o := offer{candidate: c, class: c.Class()}
 		switch {
-		case len(best) == 0, cmp.Or(byClass(&o, &first), cmp.Compare(first.Priority, c.Priority)) < 0:
+		case len(best) == 0, byRank(&o, &first) < 0:
 			best, first = append(best[:0], c), o
-		case len(best) < sampled && byClass(&o, &first) == 0 && c.Priority == first.Priority:
+		case len(best) < sampled && byRank(&o, &first) == 0:
 			best = append(best, c)
 		}
 	}
@@ -35,14 +35,14 @@ func (s *Service) sample(task guard.Task, now time.Time) []*candidate {
 }
 
 // place finds room for a valid task, and changes nothing. A grant fits every unit of the need above the reserve.
-func (s *Service) place(task guard.Task, keptFor []string, now time.Time) guard.Placement {
-	if !task.Split && len(s.candidates) > 2*sampled {
-		offers := slices.DeleteFunc(s.offers(s.sample(task, now), task, keptFor, now), func(o offer) bool { return o.turn == lastInTier || o.venture > 0 })
+func (s *Service) place(among []*candidate, task guard.Task, keptFor map[*candidate]*Request, now time.Time) guard.Placement {
+	if !task.Split && len(among) > 2*sampled {
+		offers := slices.DeleteFunc(s.offers(s.sample(among, task, now), task, keptFor, now), func(o offer) bool { return o.turn == lastInTier || o.venture > 0 })
 		if placement := grant(task, offers, now); placement.Unplaced == nil {
 			return placement
 		}
 	}
-	offers := s.offers(s.candidates, task, keptFor, now)
+	offers := s.offers(among, task, keptFor, now)
 	placement := grant(task, offers, now)
 	for _, o := range offers {
 		if len(o.missing) > 0 {
@@ -111,7 +111,7 @@ func grant(task guard.Task, offers []offer, now time.Time) guard.Placement {
 		if rest.Need = rest.Need.Plus(amount, -1).Positive(); len(rest.Need) == 0 {
 			return placement
 		}
-		taken = taken.Plus(amount, 1)
+		taken = taken.Plus(amount.Spends(o.Policy.PricePerMillion), 1)
 	}
 	placement.Unplaced = rest.Need
 	return placement
@@ -199,8 +199,9 @@ func neverFits(task guard.Task, offers []offer) (largest guard.Amounts, never bo
 // most is the most of a unit that the instance could ever be granted, and that its service could.
 func (o *offer) most(unit string, task guard.Task) (own, ofService float64) {
 	own, ofService = math.Inf(1), math.Inf(1)
-	for _, q := range o.Quotas(nil, time.Time{}) {
-		if room := q.Limit - o.reserveOf(q, task); q.Counts(unit) {
+	for _, q := range o.QuotasFor(task.Need, nil, time.Time{}) {
+		if each := q.Of(guard.Amounts{unit: 1}.Spends(o.Policy.PricePerMillion)); each > 0 && (!q.IsLevel() || q.Counts(unit)) {
+			room := (q.Limit - o.reserveOf(q, task)) / each
 			if own = min(own, room); q.OfService() {
 				ofService = min(ofService, room)
 			}
@@ -267,8 +268,8 @@ func (s *Service) whenNoneMayServe(now time.Time) guard.Directive {
 // steadyRate is how fast a task can be sent without ever using up a quota: in requests a second, or, if it counts none, in its first unit.
 func (o *offer) steadyRate(task guard.Task, now time.Time) float64 {
 	tasksPerS := math.Inf(1)
-	for _, q := range o.Quotas(nil, now) {
-		if n := q.Of(task.Need); n > 0 {
+	for _, q := range o.QuotasFor(task.Need, nil, now) {
+		if n := q.Of(task.Need.Spends(o.Policy.PricePerMillion)); n > 0 {
 			tasksPerS = min(tasksPerS, q.Supply(0, now).Rate()*q.PerRequest()*(1-o.ReservePct()/100)/n)
 		}
 	}

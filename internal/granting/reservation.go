@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/timetable"
@@ -23,9 +25,12 @@ type reservation struct {
 	slot             timetable.Slot[*reservation]
 	// inherited is true for one that an earlier daemon made.
 	open, reported, inherited bool
+	// answered is true once an open report has told of its answer.
+	answered bool
+	session  string
 }
 
-// held is one grant. Its candidate is nil if it is inherited.
+// held is one grant. Its candidate is nil if it is inherited, and has not been renewed.
 type held struct {
 	*quota.Hold
 	candidate *candidate
@@ -33,19 +38,20 @@ type held struct {
 	retrial bool
 }
 
-func (s *Service) reserve(id string, useReserve bool, grants []guard.Grant, now, until time.Time) string {
+func (s *Service) reserve(request *Request, grants []guard.Grant, now, until time.Time) string {
 	g := s.granter
-	r := &reservation{id: id, service: s, grantedAt: now, until: until, open: true}
+	r := &reservation{id: request.ID, service: s, grantedAt: now, session: request.Session}
 	if len(grants) == 1 {
 		r.ticket = Ticket{
 			Service: s.Service, Node: grants[0].Node, ID: grants[0].ResourceID, Amount: grants[0].Amount,
 			AtMS: now.UnixMilli(), ForMS: max(1, until.Sub(now).Milliseconds()),
 		}
 		r.id += r.ticket.suffix()
+		s.tie(r.session, r.ticket.Key(), now)
 	}
 	for _, grant := range grants {
 		c := s.byKey[guard.Key{Node: grant.Node, ID: grant.ResourceID}]
-		if perS := c.offer(guard.Task{Need: grant.Amount, UseReserve: useReserve}, nil, now).venture; perS > 0 {
+		if perS := c.offer(guard.Task{Need: grant.Amount, UseReserve: request.UseReserve}, nil, now).venture; perS > 0 {
 			c.ventures = ventures{now, perS}
 		}
 		h := held{c.Take(grant.Amount, now), c, c.suspect()}
@@ -57,12 +63,43 @@ func (s *Service) reserve(id string, useReserve bool, grants []guard.Grant, now,
 		c.admit(now)
 		r.grants, g.work.Spent = append(r.grants, h), append(g.work.Spent, c.Instance)
 	}
-	r.slot.Value = r
-	s.open++
 	s.reserved++
-	g.expiries.Set(&r.slot, until)
+	g.keepOpen(r, until)
 	g.remember(r)
 	return r.id
+}
+
+func (g *Granter) keepOpen(r *reservation, until time.Time) {
+	if !r.open {
+		r.service.open++
+	}
+	r.slot.Value, r.open, r.until = r, true, until
+	g.expiries.Set(&r.slot, until)
+}
+
+// Renew keeps a reservation that is Reserved for its time again, even if it had lapsed, unless its last report has come.
+// It reports whether the call's answer is news.
+func (g *Granter) Renew(id string, call Call, now time.Time) (news bool) {
+	r := g.reservations[id]
+	in := r.service.Successor(r.ticket.Key())
+	if r.reported || in == nil {
+		return false
+	}
+	h := &r.grants[0]
+	if !r.open {
+		h.candidate, h.retrial = r.service.candidate(in.Key), false
+		if h.candidate.open++; r.grantedAt.After(h.candidate.refusedAt) {
+			h.candidate.pending++
+		}
+	}
+	h.Renew(in, now)
+	g.keepOpen(r, now.Add(time.Duration(r.ticket.ForMS)*time.Millisecond))
+	g.work.Spent = append(g.work.Spent, in)
+	if news = !r.answered && call.Health() == Served; news {
+		r.answered = true
+		h.candidate.passed(r.grantedAt)
+	}
+	return news || len(call.Reading.Quotas) > 0
 }
 
 func (g *Granter) remember(r *reservation) {
@@ -72,13 +109,13 @@ func (g *Granter) remember(r *reservation) {
 	g.reservations[r.id] = r
 }
 
-// end closes an open reservation, whose requests had left by some time. It stays charged as it is.
-func (g *Granter) end(r *reservation, sentBy, now time.Time) {
+// end closes an open reservation, with the times of quota.Hold.End. It stays charged as it is.
+func (g *Granter) end(r *reservation, sentBy, chargedBy, now time.Time) {
 	r.open = false
 	r.slot.Leave()
 	r.service.open--
 	for _, h := range r.grants {
-		h.End(sentBy, now)
+		h.End(sentBy, chargedBy, now)
 		c := h.candidate
 		c.open--
 		if h.retrial {
@@ -104,14 +141,16 @@ func (g *Granter) keep(r *reservation) {
 		ids = &r.service.ended.reported
 	}
 	if *ids = append(*ids, r.id); len(*ids) > MaxReservations {
-		delete(g.reservations, (*ids)[0])
+		if oldest := g.reservations[(*ids)[0]]; oldest != nil && !oldest.open {
+			delete(g.reservations, oldest.id)
+		}
 		*ids = (*ids)[1:]
 	}
 }
 
 // release ends a reservation with no report. Its grants may well have been spent, so they count until a later figure.
 func (g *Granter) release(r *reservation, at, now time.Time) {
-	g.end(r, at, now)
+	g.end(r, at, at, now)
 	for _, h := range r.grants {
 		g.work.Unseen = append(g.work.Unseen, h.candidate.Instance)
 	}
@@ -123,7 +162,7 @@ func (g *Granter) cancel(id string, now time.Time) {
 		for _, h := range r.grants {
 			h.Charge(nil, now)
 		}
-		g.end(r, now, now)
+		g.end(r, now, now, now)
 		delete(g.reservations, id)
 	}
 }
@@ -154,7 +193,7 @@ func (s *Service) Inherit(id string, t Ticket, now time.Time) {
 	charged := t.Amount
 	if cost, settled := g.settled.find(shortID(id)); settled {
 		charged, r.reported = cost, true
-	} else if in := s.Successor(t.Key()); in != nil && now.Before(t.until()) {
+	} else if in := s.Successor(t.Key()); in != nil {
 		in.EndPromise(t.Amount, t.until(), now)
 	}
 	r.grants = []held{{Hold: s.Resume(t.Key(), charged, t.At())}}
@@ -177,9 +216,13 @@ func (g *Granter) Settle(id string, call Call, now time.Time) {
 	r := g.reservations[id]
 	h, cost := r.grants[0], call.Cost(r.ticket.Amount)
 	if r.reported {
-		cost = guard.Amounts{}
-		maps.Copy(cost, h.Charged)
-		maps.Copy(cost, call.Used)
+		cost = call.corrects(guard.Amounts{}.Plus(h.Charged, 1))
+	}
+	if _, named := call.Used[guard.UnitUSD]; !named && h.Priced(call.Used) {
+		delete(cost, guard.UnitUSD)
+	}
+	if call.Health() == Failed {
+		r.service.untie(r.session)
 	}
 	if r.inherited && !r.grantedAt.After(g.settled.Since) {
 		for unit, n := range h.Charged {
@@ -192,11 +235,15 @@ func (g *Granter) Settle(id string, call Call, now time.Time) {
 	h.Charge(cost, now)
 	r.reported = true
 	if r.open {
-		sentBy := now
+		sentBy, chargedBy := now, now
 		if r.ticket.Amount[guard.UnitRequests] <= 1 && len(call.Reading.Quotas) > 0 {
 			sentBy = call.Reading.Sent()
 		}
-		g.end(r, sentBy, now)
+		// A report of nothing but the headers may be that of a stream that goes on.
+		if len(call.Used) == 0 && call.Health() == Served && !r.answered {
+			chargedBy = r.until
+		}
+		g.end(r, sentBy, chargedBy, now)
 	} else if in := r.service.Successor(r.ticket.Key()); in != nil {
 		g.work.Spent = append(g.work.Spent, in)
 	}
@@ -209,6 +256,7 @@ func (g *Granter) Begin(now time.Time) {
 		g.cancel(id, now)
 	}
 	clear(g.reservations)
+	g.sessions, _ = simplelru.NewLRU[session, tie](maxSessions, nil) // only a size of 0 is an error
 	g.began = now.Truncate(time.Millisecond)
 	g.Restore(Settled{})
 }
@@ -227,12 +275,17 @@ func (g *Granter) Settled(final bool) Settled {
 }
 
 // AddPromises adds the open grants, by their quotas, for the next granter to hold back.
-func (g *Granter) AddPromises(promises map[string][]quota.Promise) {
+// A daemon that has no peers stores only their slots: its first reading shows the rest.
+func (g *Granter) AddPromises(promises map[string][]quota.Promise, onlySlots bool) {
 	sums := map[*candidate]quota.Promise{}
 	for _, r := range g.reservations {
 		for i := 0; r.open && i < len(r.grants); i++ {
 			sum := sums[r.grants[i].candidate]
-			sums[r.grants[i].candidate] = quota.Promise{Amount: sum.Amount.Plus(r.grants[i].Charged, 1), Until: timetable.Latest(sum.Until, r.until.UTC())}
+			amount := r.grants[i].Spends
+			if onlySlots {
+				amount = guard.Amounts{guard.UnitConcurrency: amount[guard.UnitConcurrency]}
+			}
+			sums[r.grants[i].candidate] = quota.Promise{Amount: sum.Amount.Plus(amount, 1), Until: timetable.Latest(sum.Until, r.until.UTC())}
 		}
 	}
 	for c, sum := range sums {

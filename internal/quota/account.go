@@ -51,8 +51,14 @@ type Last struct {
 	Figures bool
 }
 
-// Measured gives the quotas that answers have shown. The caller must not change them.
-func (a *Account) Measured() []*Quota { return a.quotas }
+// Measured gives the quotas that answers have shown, but for those of other resources. The caller must not change them.
+func (a *Account) Measured() []*Quota {
+	other := func(q *Quota) bool { return q.OtherResource }
+	if !slices.ContainsFunc(a.quotas, other) {
+		return a.quotas
+	}
+	return slices.DeleteFunc(slices.Clone(a.quotas), other)
+}
 
 // Siblings gives all the accounts of the same quotas, this one included.
 func (a *Account) Siblings() []*Account { return a.ledger.accounts }
@@ -165,8 +171,8 @@ func (a *Account) forgetUnnamed(r guard.Reading, cooldown time.Duration) {
 		if !q.sentAt.Before(r.Sent()) || slices.ContainsFunc(r.Quotas, func(f guard.Quota) bool { return f.Name == q.Name }) {
 			return false
 		}
-		// A probe and real traffic may well be shown different quotas.
-		if q.Source == r.Source() {
+		// A probe and real traffic may well be shown different quotas, and so may two resources.
+		if q.Source == r.Source() && !q.OtherResource && (len(r.Quotas) == 0 || !r.Quotas[0].OtherResource) {
 			q.missed++
 		}
 		return q.missed >= maxMissed || r.At.Sub(q.HeldAt) >= cooldown

@@ -31,7 +31,7 @@ func claim(stored map[string]Count, counts []*Quota) map[*Quota]Count {
 	found := map[*Quota]Count{}
 	counts = slices.DeleteFunc(slices.Clone(counts), func(c *Quota) bool {
 		s, ok := stored[c.countName()]
-		if ok = ok && s.Unit == c.Unit && s.WindowS == *c.WindowS; ok {
+		if ok = ok && s.Unit == c.Unit && s.WindowS == c.count.Window.Seconds(); ok {
 			found[c] = s
 			delete(stored, c.countName())
 		}
@@ -96,8 +96,10 @@ func (l *ledger) succeeds(stored string) {
 // match says whether a stored count may be that of a declared one.
 type match func(*Quota, orphan) bool
 
-func sameUnit(c *Quota, o orphan) bool   { return o.Unit == c.Unit }
-func sameWindow(c *Quota, o orphan) bool { return o.Unit == c.Unit && o.WindowS == *c.WindowS }
+func sameUnit(c *Quota, o orphan) bool { return o.Unit == c.Unit }
+func sameWindow(c *Quota, o orphan) bool {
+	return o.Unit == c.Unit && o.WindowS == c.count.Window.Seconds()
+}
 
 // sameLabel allows for a count that was stored without its unit.
 func sameLabel(c *Quota, o orphan) bool {

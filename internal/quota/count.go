@@ -17,6 +17,8 @@ const (
 	shortWindow = time.Minute
 	// aheadFor is how long that covers the use to come.
 	aheadFor = time.Minute
+	// The stored slots stand for as many later ones for slotsCovered, which is well within the usual reservation.
+	slotsCovered = 10 * time.Second
 )
 
 // count is what a declared quota has beyond a measured one: how it stands to its stored copy.
@@ -68,6 +70,8 @@ func (l *ledger) newCount(d guard.DeclaredQuota, ofEndpoint bool) *Quota {
 	c := &Quota{Source: guard.EvidenceCount, ledger: l, alias: guard.Unit(d.Name), count: &count{DeclaredQuota: d, ofEndpoint: ofEndpoint}}
 	c.Quota = guard.Quota{Name: d.Name, Unit: d.Unit, Limit: d.Limit, WindowS: new(d.Window.Seconds())}
 	switch {
+	case c.IsLevel():
+		c.gauge.Declared, c.WindowS = limiter.Level, nil
 	case d.Limiter == guard.TokenBucket:
 		c.gauge.Declared = limiter.Bucket
 	case d.FollowsCalendar():
@@ -93,7 +97,7 @@ func (q *Quota) resume(stored Count, now time.Time) {
 }
 
 func (q *Quota) spend(amount float64, at time.Time) {
-	if amount > 0 {
+	if amount > 0 && !q.IsLevel() {
 		q.limiter.Spend(amount, at)
 		q.count.spent += amount
 		q.count.charged = true
@@ -103,7 +107,7 @@ func (q *Quota) spend(amount float64, at time.Time) {
 
 // amend spends more, or gives back a part of what was spent at some time.
 func (q *Quota) amend(more float64, spentAt, now time.Time) {
-	if more < 0 {
+	if more < 0 && !q.IsLevel() {
 		q.count.spent -= q.limiter.Refund(-more, spentAt, now)
 		q.noteUse(now)
 	}
@@ -124,7 +128,7 @@ func (q *Quota) setUsed(used float64, now time.Time) {
 func (q *Quota) noteUse(now time.Time) {
 	c := q.count
 	ahead := c.covered - c.spent - q.Held(now)
-	tooFar := ahead > q.Limit*maxForfeit && !math.IsInf(ahead, 1)
+	tooFar := ahead > q.Limit*maxForfeit && !math.IsInf(ahead, 1) && !q.IsLevel()
 	c.usedAt = now
 	if ahead < 0 || tooFar || now.After(c.coveredUntil) {
 		q.ledger.book.unsaved = true
@@ -137,6 +141,9 @@ func (q *Quota) toStore(final bool, now time.Time) Count {
 	ahead := limiter.Spent{At: now.Add(aheadFor), Amount: q.Held(now)}
 	c.covered, c.coveredUntil = c.spent+ahead.Amount, time.Time{}
 	switch {
+	case q.IsLevel():
+		c.coveredUntil = now.Add(slotsCovered)
+		return Count{} // open grants are stored as promises
 	case final || now.Sub(c.usedAt) > aheadFor:
 	case c.Window <= shortWindow:
 		spent, ahead.Amount = nil, q.Limit
@@ -155,7 +162,7 @@ func (q *Quota) toStore(final bool, now time.Time) Count {
 
 // stored is the count with some spends, of which an amount is yet to come.
 func (q *Quota) stored(spent []limiter.Spent, ahead float64) Count {
-	stored, sum := Count{Unit: q.Unit, WindowS: *q.WindowS}, 0.0
+	stored, sum := Count{Unit: q.Unit, WindowS: q.count.Window.Seconds()}, 0.0
 	for _, s := range spent {
 		sum += s.Amount
 		stored.Spent = append(stored.Spent, Spend{At: s.At.UTC(), Amount: s.Amount})

@@ -16,8 +16,9 @@ import (
 type Hold struct {
 	pool *Pool
 	key  guard.Key
-	// Charged is what the quotas hold for it. Budgets have it since grantedAt, and rates since spentAt, which may be zero.
-	Charged            guard.Amounts
+	// Charged is its cost as the caller names it, and Spends as the quotas do, at its instance's prices.
+	Charged, Spends, prices guard.Amounts
+	// Budgets have that since grantedAt, and rates since spentAt, which may be zero.
 	grantedAt, spentAt time.Time
 	// times is how many daemons each spend as much, as far as this one knows.
 	times float64
@@ -30,24 +31,43 @@ type Hold struct {
 
 // Take holds a grant.
 func (in *Instance) Take(amount guard.Amounts, now time.Time) *Hold {
-	h := &Hold{pool: in.Pool, key: in.Key, Charged: amount, grantedAt: now, times: float64(max(1, in.Pool.book.Sharers)), ledgers: in.ledgers()}
-	h.held = guard.Amounts(nil).Plus(amount, h.times)
+	h := in.Pool.Resume(in.Key, amount, now)
+	h.times, h.spentAt = float64(max(1, in.Pool.book.Sharers)), time.Time{}
 	in.eachCount(func(c *Quota) {
 		if c.IsBudget() {
-			c.spend(c.Of(amount), now)
+			c.spend(c.Of(h.Spends), now)
 		}
 	})
 	if amount[guard.UnitRequests] <= 1 {
-		maps.DeleteFunc(h.held, func(unit string, _ float64) bool { return !isLevel(unit) })
 		h.spendRates(in, now)
 	}
-	h.hold(1, now)
+	h.Renew(in, now)
 	return h
+}
+
+// Renew says that the call goes on. It takes again what it held, if it had lapsed.
+func (h *Hold) Renew(in *Instance, now time.Time) {
+	if h.ledgers[0] != nil {
+		h.hold(0, now)
+		return
+	}
+	h.ledgers, h.held = in.ledgers(), guard.Amounts{}
+	for unit, n := range h.Spends {
+		if isLevel(unit) || h.spentAt.IsZero() {
+			h.held[unit] = n * h.times
+		}
+	}
+	h.hold(1, now)
 }
 
 // Resume gives the Hold of a grant that an earlier daemon made, and has stored as spent.
 func (p *Pool) Resume(k guard.Key, charged guard.Amounts, grantedAt time.Time) *Hold {
-	return &Hold{pool: p, key: k, Charged: charged, grantedAt: grantedAt, spentAt: grantedAt, times: 1}
+	h := &Hold{pool: p, key: k, Charged: charged, grantedAt: grantedAt, spentAt: grantedAt, times: 1}
+	if in := p.Successor(k); in != nil {
+		h.prices = in.Policy.PricePerMillion
+	}
+	h.Spends = charged.Spends(h.prices)
+	return h
 }
 
 func (h *Hold) hold(sign float64, now time.Time) {
@@ -72,7 +92,7 @@ func (in *Instance) eachCount(do func(*Quota)) {
 }
 
 func (h *Hold) spendRates(in *Instance, at time.Time) {
-	h.spentAt, h.spending = at, &spending{at: at, amount: guard.Amounts(nil).Plus(h.Charged, h.times)}
+	h.spentAt, h.spending = at, &spending{at: at, amount: guard.Amounts(nil).Plus(h.Spends, h.times)}
 	in.eachCount(func(c *Quota) {
 		if !c.IsBudget() {
 			c.spend(c.Of(h.spending.amount), at)
@@ -81,8 +101,8 @@ func (h *Hold) spendRates(in *Instance, at time.Time) {
 	in.Account.ledger.spendMeasured(h.spending)
 }
 
-// End says that the grant's requests had left by some time. What it was charged stays spent.
-func (h *Hold) End(sentBy, now time.Time) {
+// End says that the grant's requests had left by some time, and will have been charged by another. What it was charged stays spent.
+func (h *Hold) End(sentBy, chargedBy, now time.Time) {
 	if h.ledgers[0] == nil {
 		return
 	}
@@ -92,7 +112,7 @@ func (h *Hold) End(sentBy, now time.Time) {
 		h.spendRates(in, sentBy)
 	}
 	if h.spending != nil {
-		h.spending.sentBy = sentBy
+		h.spending.sentBy, h.spending.chargedBy = sentBy, chargedBy
 	}
 }
 
@@ -106,13 +126,19 @@ func (h *Hold) Changes(cost guard.Amounts) bool {
 	return false
 }
 
+// Priced reports whether the grant's prices put a cost in dollars on some amounts.
+func (h *Hold) Priced(used guard.Amounts) bool {
+	return len(h.prices) > 0 && used.Spends(h.prices)[guard.UnitUSD] > 0
+}
+
 // Charge changes what a grant has cost. It may come before End or after it, and again.
 func (h *Hold) Charge(cost guard.Amounts, now time.Time) {
-	was := h.Charged
-	if maps.Equal(was, cost) {
+	if maps.Equal(h.Charged, cost) {
 		return
 	}
-	h.Charged = cost
+	was := h.Spends
+	h.Charged, h.Spends = cost, cost.Spends(h.prices)
+	cost = h.Spends
 	correct := func(c *Quota) {
 		switch more := c.Of(cost) - c.Of(was); {
 		case c.IsBudget():
@@ -150,7 +176,7 @@ func (h *Hold) Charge(cost guard.Amounts, now time.Time) {
 func (in *Instance) Spend(amount guard.Amounts, sentAt, now time.Time) {
 	in.eachCount(func(c *Quota) { c.spend(c.Of(amount), now) })
 	if a := in.Account; slices.ContainsFunc(a.quotas, func(q *Quota) bool { return q.base != nil }) {
-		a.ledger.spendMeasured(&spending{at: sentAt, amount: amount, sentBy: sentAt})
+		a.ledger.spendMeasured(&spending{at: sentAt, amount: amount, sentBy: sentAt, chargedBy: sentAt})
 	}
 }
 
@@ -159,7 +185,7 @@ func (q *Quota) Held(now time.Time) (n float64) {
 	if q.IsBudget() {
 		return 0
 	}
-	if promised := q.ledger.book.promised; q.count == nil && len(promised) > 0 {
+	if promised := q.ledger.book.promised; (q.count == nil || q.IsLevel()) && len(promised) > 0 {
 		for _, p := range promised[q.ledger.storedName()] {
 			if now.Before(p.Until) {
 				n += q.Of(p.Amount)

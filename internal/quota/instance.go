@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 // Instance is one member of a pool, with the quotas that it draws on.
@@ -75,7 +76,7 @@ func (in *Instance) ledgers() [2]*ledger {
 // Quotas appends to a list the quotas that bind the instance: those that it has shown, and those that are declared.
 func (in *Instance) Quotas(list []*Quota, now time.Time) []*Quota {
 	a := in.Account
-	list = append(list, a.quotas...)
+	list = append(list, a.Measured()...)
 	for _, l := range in.ledgers() {
 		for i := 0; l != nil && i < len(l.counts); i++ {
 			if q := a.quota(l.counts[i].Name); q == nil || !q.standsInFor(l.counts[i]) || !in.Fresh(q, now) {
@@ -86,9 +87,22 @@ func (in *Instance) Quotas(list []*Quota, now time.Time) []*Quota {
 	return list
 }
 
+// QuotasFor is Quotas, with those of the other resources that a need names.
+func (in *Instance) QuotasFor(need guard.Amounts, list []*Quota, now time.Time) []*Quota {
+	for _, q := range in.Account.quotas {
+		if q.OtherResource && q.Of(need) > 0 {
+			list = append(list, q)
+		}
+	}
+	return in.Quotas(list, now)
+}
+
 // Expiry is when a quota's figure stops being evidence. A count is evidence while its service's reports keep coming.
 func (in *Instance) Expiry(q *Quota) time.Time {
-	if q.count != nil {
+	if q.count != nil && q.IsLevel() {
+		// Only grants take slots, so the reports of calls that had none say nothing of them.
+		return timetable.Earliest(q.count.usedAt.Add(FeedLasts), in.Pool.reportedAt.Add(FeedLasts))
+	} else if q.count != nil {
 		return in.Pool.reportedAt.Add(FeedLasts)
 	}
 	// What was read before a refusal began or ended says nothing of the time after it.

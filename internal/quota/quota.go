@@ -25,6 +25,8 @@ type Quota struct {
 	ledger *ledger
 	// count is nil for a measured quota.
 	count *count
+	// describedBy is what the config says of a measured quota, and zero if it says nothing.
+	describedBy guard.DeclaredQuota
 	// missed counts the served requests in a row that have left it out.
 	missed int
 
@@ -35,16 +37,18 @@ type Quota struct {
 	use           use
 }
 
-// Of is how much of the quota some amounts take. They may name it, or its unit.
+// Of is how much of the quota some amounts take, as guard.Amounts.Spends gives them. They may name it, or its unit.
 func (q *Quota) Of(amounts guard.Amounts) float64 {
-	if q.alias == q.Unit {
+	if q.alias == q.Unit || guard.IsTokens(q.alias) && guard.IsTokens(q.Unit) {
 		return amounts[q.Unit]
 	}
 	return amounts[q.Unit] + amounts[q.alias]
 }
 
 // Counts reports whether a unit is drawn from the quota.
-func (q *Quota) Counts(unit string) bool { return unit == q.Unit || unit == q.alias }
+func (q *Quota) Counts(unit string) bool {
+	return unit == q.Unit || unit == q.alias || guard.IsTokens(unit) && guard.IsTokens(q.Unit)
+}
 
 // IsLevel reports whether it is how full something is, and no allowance over time.
 func (q *Quota) IsLevel() bool { return isLevel(q.Unit) }
@@ -64,10 +68,13 @@ func (q *Quota) OfService() bool { return q.count != nil && q.count.Budget }
 
 // Left is what its figure says is left, or its count does now.
 func (q *Quota) Left(now time.Time) float64 {
-	if q.count != nil {
-		return max(0, q.limiter.Remaining(now))
+	switch {
+	case q.count == nil:
+		return q.Remaining
+	case q.IsLevel():
+		return max(0, q.Limit-q.Held(now))
 	}
-	return q.Remaining
+	return max(0, q.limiter.Remaining(now))
 }
 
 // LeftPct is Left, as a headroom.
@@ -116,9 +123,18 @@ func (q *Quota) figure() limiter.Figure {
 }
 
 // standsInFor reports whether a measured quota is a truer account of a count of its name.
-// A lower limit may be that of another window, so it refills no budget.
 func (q *Quota) standsInFor(c *Quota) bool {
-	return !c.OfService() && (q.Limit == c.Limit || q.Limit < c.Limit && !c.IsBudget())
+	return !c.IsLevel() && q.describedBy == c.count.DeclaredQuota
+}
+
+// isOf reports whether a figure is of a quota that the config declares. With another limit or window it is a second quota of that name.
+func (q *Quota) isOf(d guard.DeclaredQuota, figure guard.Quota) bool {
+	if d.Name != figure.Name || d.Budget || d.Limit == 0 {
+		return d.Name == figure.Name && !d.Budget
+	}
+	longest := (d.Window + 2*limiter.Rounding).Seconds()
+	return figure.Limit == d.Limit && (figure.WindowS == nil || *figure.WindowS == d.Window.Seconds()) &&
+		(figure.ResetS == nil || *figure.ResetS <= longest || figure.Remaining <= 0) && (q.describedBy == d || q.gauge.WindowS() <= longest)
 }
 
 // outdates reports whether the figure in hand is truer than one that has just come.
@@ -141,10 +157,10 @@ func (q *Quota) outdates(figure guard.Quota, r guard.Reading) bool {
 // take makes a figure the latest, as the config describes its quota.
 func (q *Quota) take(figure guard.Quota, r guard.Reading, p *guard.Policy, requestsPerS float64) {
 	var d guard.DeclaredQuota
-	if i := slices.IndexFunc(p.Quotas, func(d guard.DeclaredQuota) bool { return d.Name == figure.Name && !d.Budget }); i >= 0 {
+	if i := slices.IndexFunc(p.Quotas, func(d guard.DeclaredQuota) bool { return q.isOf(d, figure) }); i >= 0 {
 		d = p.Quotas[i]
 	}
-	figure.Unit = cmp.Or(d.Unit, figure.Unit)
+	q.describedBy, figure.Unit = d, cmp.Or(d.Unit, figure.Unit)
 	if d.Window > 0 {
 		figure.WindowS = new(d.Window.Seconds())
 	}

@@ -15,8 +15,14 @@ const maxSpendings = 1000
 type spending struct {
 	at     time.Time
 	amount guard.Amounts
-	// sentBy is when its request had surely left, and zero while that is unknown.
-	sentBy time.Time
+	// sentBy is when its request had surely left, and chargedBy when its tokens were all counted: some
+	// vendors count them as they are made, or after the response. Both are zero while they are unknown.
+	sentBy, chargedBy time.Time
+}
+
+// inDoubt reports whether a quota's figure may leave it out.
+func (s *spending) inDoubt(q *Quota) bool {
+	return s.sentBy.IsZero() || s.sentBy.After(q.sentAt) || s.chargedBy.After(q.sentAt) && guard.IsTokens(q.Unit)
 }
 
 func (l *ledger) spendMeasured(s *spending) {
@@ -29,7 +35,7 @@ func (l *ledger) spendMeasured(s *spending) {
 			}
 			if s.at.After(q.sentAt) {
 				q.limiter.Spend(q.Of(s.amount), s.at)
-			} else if s.sentBy.IsZero() || s.sentBy.After(q.sentAt) {
+			} else if s.inDoubt(q) {
 				// It was granted in the very moment of the figure, which can't show it.
 				q.base.Spend(q.Of(s.amount), s.at)
 				q.limiter.Spend(q.Of(s.amount), s.at)
@@ -46,11 +52,10 @@ func (q *Quota) correct(spendings []*spending, before time.Time) {
 	if q.base == nil && len(spendings) == 0 {
 		return
 	}
-	if q.base == nil {
-		q.base = &limiter.Limiter{}
-		before = q.sentAt
+	shape, first := q.gauge.Shape(q.figure()), q.base == nil
+	if first {
+		q.base, before = &limiter.Limiter{}, q.sentAt
 	}
-	shape := q.gauge.Shape(q.figure())
 	// A grant from before this window is no longer in doubt.
 	var windowBegan time.Time
 	if shape.Window > 0 {
@@ -67,11 +72,14 @@ func (q *Quota) correct(spendings []*spending, before time.Time) {
 		if s.at.After(before) {
 			q.base.Spend(q.Of(s.amount), s.at)
 		}
-		if s.at.After(windowBegan) && (s.sentBy.IsZero() || s.sentBy.After(q.sentAt)) {
+		if s.at.After(windowBegan) && s.inDoubt(q) {
 			doubtful += q.Of(s.amount)
 		}
 	}
 	q.base.Correct(shape, q.used(), doubtful, q.sentAt)
+	if first {
+		q.base.Spend(doubtful-q.used(), q.sentAt)
+	}
 	q.replay(spendings)
 }
 
@@ -95,7 +103,7 @@ func (a *Account) trimSpendings() {
 		if s.sentBy.IsZero() {
 			return false
 		}
-		if !slices.ContainsFunc(a.quotas, func(q *Quota) bool { return s.sentBy.After(q.sentAt) }) {
+		if !slices.ContainsFunc(a.quotas, s.inDoubt) {
 			return true
 		}
 		if excess--; excess < 0 {

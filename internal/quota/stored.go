@@ -120,18 +120,21 @@ func (b *Book) Promised(now time.Time) map[string][]Promise {
 	return all
 }
 
-// EndPromise ends a grant of an earlier granter, before it would have expired at until.
+// EndPromise ends a grant of an earlier granter, which was to expire at until. Its slot may have been renewed since.
 func (in *Instance) EndPromise(amount guard.Amounts, until, now time.Time) {
+	amount = amount.Spends(nil)
 	left := maps.Clone(amount)
 	for _, p := range in.Pool.book.promised[in.StoredName()] {
 		for unit, n := range left {
-			if n = min(n, p.Amount[unit]); n > 0 && !p.Until.Before(until) {
+			if n = min(n, p.Amount[unit]); n > 0 && (isLevel(unit) || !p.Until.Before(until) && now.Before(until)) {
 				p.Amount[unit], left[unit] = p.Amount[unit]-n, left[unit]-n
 			}
 		}
 	}
 	// Like any grant, it counts until a later figure.
-	in.Account.ledger.spendMeasured(&spending{at: now, amount: amount, sentBy: now})
+	if now.Before(until) {
+		in.Account.ledger.spendMeasured(&spending{at: now, amount: amount, sentBy: now, chargedBy: now})
+	}
 }
 
 // Spent gives the counts as they stand. A node leaves out those of other nodes' instances.

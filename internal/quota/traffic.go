@@ -34,8 +34,9 @@ func (in *Instance) Traffic(now time.Time) Traffic {
 	c := &in.Account.calls
 	t := Traffic{PerS: c.reported.perS(now)}
 	t.Exact = now.Sub(c.reported.at) < Memory
-	levels := AllLevels(in.Account.quotas)
-	for _, q := range in.Account.quotas {
+	quotas := in.Account.Measured()
+	levels := AllLevels(quotas)
+	for _, q := range quotas {
 		if q.use.seconds > 0 && q.IsLevel() == levels && in.Fresh(q, now) {
 			t.PerS, t.Exact = max(t.PerS, q.use.mean()/q.PerRequest()), t.Exact || q.use.exact
 		}

@@ -2,7 +2,6 @@ package routing
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/capsync/capsync/guard"
@@ -144,7 +143,7 @@ func (m *member) whyUnknown(now time.Time) guard.Reason {
 	return guard.ReasonStaleEvidence
 }
 
-// figures gives the quotas that count. Of two with one name, it gives the lower.
+// figures gives the quotas that count. A declared one may have the name of a measured one.
 func (m *member) figures() (figures []guard.Quota) {
 	at := m.assessment.at
 	for _, q := range m.assessment.quotas {
@@ -156,12 +155,7 @@ func (m *member) figures() (figures []guard.Quota) {
 		if seen := q.SeenWindowS(); m.weighed() && seen > 0 {
 			figure.SeenWindowS = new(seen)
 		}
-		switch i := slices.IndexFunc(figures, func(f guard.Quota) bool { return f.Name == q.Name }); {
-		case i < 0 || q.OfService():
-			figures = append(figures, figure)
-		case figure.HeadroomPct() < figures[i].HeadroomPct():
-			figures[i] = figure
-		}
+		figures = append(figures, figure)
 	}
 	return figures
 }

@@ -161,7 +161,7 @@ func (pc *Pacer) rest(r guard.Reading) {
 		reset = r.At.Add(limiter.Seconds(*s))
 	}
 	gradual := false
-	if i := guard.Binding(r.Quotas); r.State == guard.Measured {
+	if i := guard.Binding(r.Quotas); r.State == guard.Measured && i >= 0 {
 		at := slices.IndexFunc(pc.Account.Measured(), func(q *quota.Quota) bool { return q.Name == r.Quotas[i].Name })
 		reset, gradual = pc.Account.Measured()[at].Reset(), pc.Account.Measured()[at].Gradual()
 	}

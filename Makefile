@@ -1,5 +1,5 @@
 .DEFAULT_GOAL := help
-.PHONY: help build demo demo-agents test worlds test-clients test-interop test-package test-systemd test-upgrade portable lint fuzz bench bench-scale package race-build servers clean
+.PHONY: help build demo demo-agents test worlds test-clients test-interop test-package test-systemd test-upgrade portable lint fuzz bench bench-agents bench-scale package race-build servers clean
 
 REGISTRY ?= etcd
 FUZZTIME ?= 10s
@@ -89,9 +89,12 @@ bench: servers build ## Measure routing and overrides on real Consul, the parser
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/reports/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/dns/
 	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/grants/
-	$(PLAIN) $(BENCH) -benchtime 1x ./e2e/agents/
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/limits/
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/routing/
+
+bench-agents: build ## Measure agents on capsync beside LiteLLM's Router and the SDK alone (needs micromamba; ARGS="-cases 500s")
+	e2e/rivals/install.sh
+	$(PLAIN) $(BENCH) -benchtime 1x -timeout 30m ./e2e/rivals/ $(ARGS)
 
 bench-scale: servers build bin/capsync-941659c bin/capsync-$(RELEASE) ## Measure CPU and memory at up to 100,000 instances, beside earlier releases (needs git history)
 	$(PLAIN) $(BENCH) -benchtime 1x -timeout 60m ./e2e/scale/

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 PATH=$PWD/.tools/python/bin:$PWD/e2e/agents/node_modules/.bin:$PATH
-python=(clients/python/capsync e2e/agents/testdata/*.py)
+python=(clients/python/capsync e2e/agents/testdata/*.py e2e/rivals/*.py)
 tsc=(tsc --strict --allowJs --checkJs --skipLibCheck --target es2022 --module nodenext --typeRoots e2e/agents/node_modules/@types --types node)
 
 ruff check --no-cache --config clients/python/pyproject.toml "${python[@]}"

@@ -68,6 +68,8 @@ type Service struct {
 	Silent bool `json:"silent,omitempty"`
 	// Bypassed names the instances that traffic still reaches long after they were withheld.
 	Bypassed []string `json:"bypassed,omitempty"`
+	// Bare503s counts the 503s with no sign of a rate limit, once many have come of late. They count as failures.
+	Bare503s uint64 `json:"bare_503s,omitempty"`
 }
 
 // ReportCounts counts the reports that have reached the daemon since it started.

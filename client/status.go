@@ -20,6 +20,10 @@ type Status struct {
 	Overrides []guard.Override `json:"overrides,omitempty"`
 	// Changes holds the latest changes of routing, newest first: up to 100 of a service, and 1,000 in all.
 	Changes []Change `json:"changes,omitempty"`
+	// StartedAt is when the daemon started. Changes from before that are only in its log.
+	StartedAt time.Time `json:"started_at,omitzero"`
+	// Budgets is sorted by service. With peers, only the granter has any.
+	Budgets []Budget `json:"budgets,omitempty"`
 	// Services has an entry for each service that takes reports, sorted by name.
 	Services []Service    `json:"services,omitempty"`
 	Reports  ReportCounts `json:"reports,omitzero"`
@@ -38,8 +42,12 @@ type Instance struct {
 	Registry string `json:"registry"`
 	// Since is when its routing began, as far as this daemon knows.
 	Since time.Time `json:"since,omitzero"`
+	// Override is the one that sets its routing.
+	Override *guard.Override `json:"override,omitempty"`
 	// Published is the routing that the registry's clients still see, if Routing has not reached them in 2 s.
 	Published guard.Routing `json:"published,omitempty"`
+	// ServingElsewhere counts the instances of its service that serve, and that this daemon doesn't own.
+	ServingElsewhere int `json:"serving_elsewhere,omitempty"`
 	// Observe is true when the routing is only reported: a dry run, or observe = true.
 	Observe        bool    `json:"observe,omitempty"`
 	ProbeIntervalS float64 `json:"probe_interval_s"`
@@ -72,7 +80,8 @@ type Peers struct {
 	Problem string   `json:"problem,omitempty"`
 }
 
-// Change is one change of routing.
+// Change is one change of routing. From and To are the same where an override begins or ends,
+// a standby turns short or idle, or the instance is gone.
 type Change struct {
 	At         time.Time     `json:"at"`
 	Service    string        `json:"service"`
@@ -82,6 +91,40 @@ type Change struct {
 	To         guard.Routing `json:"to"`
 	Reason     guard.Reason  `json:"reason"`
 	Directive  string        `json:"directive"`
+	// Why says the rest in a line, as the log does.
+	Why          string   `json:"why,omitempty"`
+	HeadroomPct  *float64 `json:"headroom_pct,omitempty"`
+	ThresholdPct float64  `json:"threshold_pct,omitempty"`
+	// Quota is the binding one, and Evidence where the figures came from.
+	Quota    *guard.Quota   `json:"quota,omitempty"`
+	Evidence guard.Evidence `json:"evidence,omitempty"`
+	// Status and WaitS are those of a refusal.
+	Status   int             `json:"status,omitempty"`
+	WaitS    *float64        `json:"wait_s,omitempty"`
+	Override *guard.Override `json:"override,omitempty"`
+}
+
+// Key names the change's instance.
+func (c *Change) Key() guard.Key { return guard.Key{Node: c.Node, ID: c.ResourceID} }
+
+// Budget is a declared quota that counts money, or whose window is over an hour.
+type Budget struct {
+	Service string `json:"service"`
+	// Node and ResourceID are empty for a budget of the whole service. One that instances share names the first of them.
+	Node       string  `json:"node,omitempty"`
+	ResourceID string  `json:"resource_id,omitempty"`
+	Name       string  `json:"name"`
+	Unit       string  `json:"unit"`
+	Limit      float64 `json:"limit"`
+	Remaining  float64 `json:"remaining"`
+	// Reserve is the part that only callers of reserve_priority are granted.
+	Reserve float64 `json:"reserve"`
+	WindowS float64 `json:"window_s"`
+	// RenewsAt is when all that is spent will have come back. Gradual is true if some does before then.
+	RenewsAt time.Time `json:"renews_at,omitzero"`
+	Gradual  bool      `json:"gradual,omitempty"`
+	// NoAmounts is true if it has seen traffic since the daemon started, but no need or report with an amount of its unit.
+	NoAmounts bool `json:"no_amounts,omitempty"`
 }
 
 // Queue is who asks for room in one service.

@@ -9,7 +9,7 @@ import (
 
 // Summary is what a daemon has done since it started, as GET /v1/summary gives it.
 type Summary struct {
-	// Services is sorted by name. It keeps those that have left.
+	// Services is sorted by name. A service that is gone is forgotten.
 	Services []ServiceSummary `json:"services"`
 	// Since is when the daemon started.
 	Since time.Time `json:"since,omitzero"`

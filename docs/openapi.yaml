@@ -283,6 +283,8 @@ components:
         registries: {type: array, items: {$ref: "#/components/schemas/Registry"}}
         overrides: {type: array, items: {$ref: "#/components/schemas/Override"}}
         changes: {type: array, items: {$ref: "#/components/schemas/Change"}, description: "Changes of routing, newest first: up to 100 of a service, and 1,000 in all."}
+        started_at: {type: string, format: date-time, description: "When the daemon started. Earlier changes are only in its log."}
+        budgets: {type: array, items: {$ref: "#/components/schemas/Budget"}, description: "Sorted by service. With peers, only the granter has any."}
         services: {type: array, items: {$ref: "#/components/schemas/Service"}}
         reports: {$ref: "#/components/schemas/ReportCounts"}
         queues: {type: array, items: {$ref: "#/components/schemas/Queue"}}
@@ -326,6 +328,8 @@ components:
         truncated: {type: boolean, description: "The record was cut down to fit its registry."}
         registry: {type: string, description: "Where it is registered. This and the fields below are only in the API, not in a registry's record."}
         since: {type: string, format: date-time, description: "When its routing began, as far as this daemon knows."}
+        override: {$ref: "#/components/schemas/Override"}
+        serving_elsewhere: {type: integer, description: "The instances of its service that serve, and that this daemon doesn't own."}
         published: {type: string, enum: [advertise, warn, withhold], description: "What the registry's clients still see, if `routing` has not reached them in 2 s."}
         observe: {type: boolean, description: "The routing is not published: a dry run, or `observe = true`."}
         probe_interval_s: {type: number, description: "The time between probes."}
@@ -379,9 +383,33 @@ components:
         instance: {type: string, description: Absent for every instance.}
         routing: {$ref: "#/components/schemas/Routing"}
         until: {type: string, format: date-time}
+        reason: {type: string, description: "The text of `--reason`."}
+        author: {type: string, description: "The user and host that ran the command, by their own word."}
+        since: {type: string, format: date-time, description: When it was set.}
+
+    Budget:
+      type: object
+      description: A declared quota in `usd`, or with a window of over an hour.
+      required: [service, name, unit, limit, remaining, reserve, window_s]
+      properties:
+        service: {type: string}
+        node: {type: string}
+        resource_id: {type: string, description: "Absent for a budget of the whole service. One that instances share names the first of them."}
+        name: {type: string}
+        unit: {type: string}
+        limit: {type: number}
+        remaining: {type: number}
+        reserve: {type: number, description: "The part that only callers of `reserve_priority` are granted."}
+        window_s: {type: number}
+        renews_at: {type: string, format: date-time, description: When all that is spent will have come back.}
+        gradual: {type: boolean, description: Some comes back before then.}
+        no_amounts: {type: boolean, description: "It has seen traffic since the daemon started, but no amount of its unit."}
 
     Change:
       type: object
+      description: >-
+        `from` and `to` are the same where an override begins or ends, where a standby turns short or idle,
+        and for the reason `gone`: the instance was deregistered, or this daemon no longer guards it.
       required: [at, service, resource_id, to, reason, directive]
       properties:
         at: {type: string, format: date-time}
@@ -392,6 +420,14 @@ components:
         to: {$ref: "#/components/schemas/Routing"}
         reason: {type: string}
         directive: {type: string}
+        why: {type: string, description: "The rest in one line, as the log has it."}
+        headroom_pct: {type: number}
+        threshold_pct: {type: number}
+        quota: {$ref: "#/components/schemas/Quota"}
+        evidence: {type: string, description: "Where the figures came from: `probe`, `report` or `count`."}
+        status: {type: integer, description: The HTTP status of a refusal.}
+        wait_s: {type: number, description: The wait that the refusal stated.}
+        override: {$ref: "#/components/schemas/Override"}
 
     Service:
       type: object
@@ -406,12 +442,13 @@ components:
         last_report_at: {type: string, format: date-time}
         silent: {type: boolean, description: "No report came in the first 30 s, or for 5 minutes. For endpoints, the time starts at a grant."}
         bypassed: {type: array, items: {type: string}, description: "Instances that traffic still reaches long after they were withheld."}
+        bare_503s: {type: integer, description: "The 503s with no sign of a rate limit, from the tenth on, until none has come for 5 minutes."}
 
     Summary:
       type: object
       required: [services, since]
       properties:
-        services: {type: array, items: {$ref: "#/components/schemas/ServiceSummary"}, description: "Sorted by name, with those that have left."}
+        services: {type: array, items: {$ref: "#/components/schemas/ServiceSummary"}, description: "Sorted by name. A service that is gone is forgotten."}
         since: {type: string, format: date-time, description: When the daemon started.}
 
     ServiceSummary:

@@ -16,6 +16,22 @@ type Override struct {
 	Instance string    `json:"instance,omitempty"`
 	Routing  Routing   `json:"routing"`
 	Until    time.Time `json:"until"`
+	// Reason, Author and Since are for people: why it was set, by whom and when. An override of an earlier release has none.
+	Reason string    `json:"reason,omitempty"`
+	Author string    `json:"author,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+}
+
+// Credit says who set the override, and why.
+func (o Override) Credit() string {
+	credit := "no reason given"
+	if o.Reason != "" {
+		credit = "“" + o.Reason + "”"
+	}
+	if o.Author != "" {
+		credit += ", by " + o.Author
+	}
+	return credit
 }
 
 // Validate says why the override can't be obeyed, if it can't.
@@ -50,6 +66,6 @@ func OverrideFor(overrides []Override, k Key, now time.Time) *Override {
 // ParseOverride reads one as a registry stores it.
 func ParseOverride(data []byte) (o Override, err error) {
 	err = json.Unmarshal(data, &o)
-	o.Until = o.Until.UTC() // so that two reads of it are ==
+	o.Until, o.Since = o.Until.UTC(), o.Since.UTC() // so that two reads of it are ==
 	return o, cmp.Or(err, o.Validate())
 }

@@ -19,6 +19,8 @@ const (
 	ReasonOverride        Reason = "override"
 	// ReasonFailing is only in a daemon's live view. It bears on grants, and never on a registry's record.
 	ReasonFailing Reason = "failing"
+	// ReasonGone is only in a list of changes.
+	ReasonGone Reason = "gone"
 )
 
 // Why there is no evidence, apart from the causes that package probe names.
@@ -56,6 +58,8 @@ func (r Reason) Text() string {
 		return "set by an override"
 	case ReasonFailing:
 		return "its calls are failing"
+	case ReasonGone:
+		return "deregistered, or no longer guarded by this daemon"
 	case ReasonNotProbed:
 		return "not probed yet"
 	case ReasonNoReports:

@@ -88,7 +88,7 @@ func (r *Registry) Run(ctx context.Context, o adapters.Observer) error {
 	defer r.view.Store(nil)
 
 	loops := []loop{
-		v.sweepSlowly, v.sweepUrgent, v.audit, v.watchHeartbeats,
+		v.sweepSlowly, v.sweepUrgent, v.audit, v.watchHeartbeats, v.watchForHang,
 		func(ctx context.Context) { v.board.report(ctx, o) },
 		func(ctx context.Context) { r.followToken(ctx, v) },
 		func(ctx context.Context) { r.watchOverrides(ctx, v) },

@@ -2,10 +2,15 @@ package consul
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
+	"time"
+
+	"github.com/hashicorp/consul/api"
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/pause"
@@ -20,6 +25,23 @@ const (
 
 // maxProblems is how many different problems a status spells out.
 const maxProblems = 3
+
+// The agent is asked every pingEvery for an answer that takes it no work, and has pingTimeout to give it.
+const pingEvery, pingTimeout = 2 * time.Second, 4 * time.Second
+
+// watchForHang notices an agent that takes requests and answers none, which to a blocking query looks like calm.
+func (v *view) watchForHang(ctx context.Context) {
+	for pause.Sleep(ctx, pingEvery) {
+		timed, cancel := context.WithTimeout(ctx, pingTimeout)
+		_, err := v.client.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(timed))
+		cancel()
+		var hang error // the other loops report every other fault
+		if errors.Is(err, context.DeadlineExceeded) {
+			hang = fmt.Errorf("the Consul agent at %s gives no answer in %v", v.client.endpoint, pingTimeout)
+		}
+		v.board.fail("ping", hang)
+	}
+}
 
 // board gathers the problems of all loops into one status.
 type board struct {

@@ -13,6 +13,7 @@ import (
 
 type overrideOptions struct {
 	path     string
+	reason   string
 	duration time.Duration
 	force    bool
 }
@@ -30,7 +31,7 @@ ID is an instance's id, on every node that has it, or NODE/ID. The narrowest ove
 clear removes only the one with the same SERVICE and ID. An override can empty a service.
 
 Only a daemon acts on it, so the command waits for that, and fails if no instance shows the change.`,
-		Example: `  capsync override api api-2 withhold --for 30m
+		Example: `  capsync override api api-2 withhold --for 30m --reason "disk swap"
   capsync override api advertise --for 1h --config /etc/capsync/capsync.hcl
   capsync override api api-2 clear`,
 		Args:              cobra.RangeArgs(2, 3),
@@ -39,6 +40,7 @@ Only a daemon acts on it, so the command waits for that, and fails if no instanc
 	}
 	addConfigFlag(cmd, &o.path)
 	cmd.Flags().DurationVar(&o.duration, "for", time.Hour, "how long the override lasts")
+	cmd.Flags().StringVar(&o.reason, "reason", "", "why, for the log, status and the page, which also name who set it")
 	cmd.Flags().BoolVar(&o.force, "force", false, "store it even if no such service or instance is registered, and wait for no daemon")
 	return cmd
 }
@@ -51,7 +53,7 @@ func completeOverride(_ *cobra.Command, args []string, _ string) ([]string, cobr
 }
 
 func (o *overrideOptions) run(cmd *cobra.Command, args []string) error {
-	want, err := override.Parse(args, o.duration)
+	want, err := override.Parse(args, o.duration, o.reason)
 	if err != nil {
 		return usageError(err)
 	}

@@ -97,7 +97,7 @@ func TestADryRunsSummaryStaysOutOfAJSONLog(t *testing.T) {
 	}
 }
 
-func TestTheSummaryOutlastsAReloadAndAServiceThatLeaves(t *testing.T) {
+func TestTheSummaryOutlastsAReloadAndForgetsAServiceThatLeaves(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Agent)
 	api := addPair(r, "api")
@@ -118,14 +118,16 @@ func TestTheSummaryOutlastsAReloadAndAServiceThatLeaves(t *testing.T) {
 		})
 	}
 	grows("api")
+	if got := summaryOf(t, d, "api"); got.Requests != 3 || got.Changes != 1 || got.Observe {
+		t.Errorf("api has %+v", got)
+	}
 
 	d.Reload(t, consul+serviceBlock("other"))
 	testbed.Eventually(t, "api is released", r.NoChecks("api"))
 	d.AwaitOutput(t, "reloaded the config")
-	left := summaryOf(t, d, "api")
 	grows("other")
-	if got := summaryOf(t, d, "api"); got != left || got.Requests != 3 || got.Changes != 1 || got.Observe || got.WithheldS < 0.2 {
-		t.Errorf("api left with %+v, and now has %+v", left, got)
+	if got := testbed.Must(d.Client().Summary(t.Context())).Services; len(got) != 1 {
+		t.Errorf("api has left, and the summary has %+v", got)
 	}
 	if got := summaryOf(t, d, "other"); got.Changes != 1 || got.WithheldS > time.Since(began).Seconds() {
 		t.Errorf("after %v, one withheld instance gave %+v", time.Since(began), got)

@@ -48,6 +48,16 @@ func TestPausedFiguresStayWhileTheyAreFiltered(t *testing.T) {
 	p.has("#link", "Live")
 }
 
+func TestStaleFiguresCanBeFiltered(t *testing.T) {
+	s, p := serve(t, apitest.Busy(), "")
+	p.lists("n1/api-2", "n1/api-3", "n1/llm-1")
+	s.Stop()
+	p.has("#link", "No answer")
+	p.fill("#filter", "llm")
+	p.lists("n1/llm-1")
+	p.is(`document.title`, "(no answer) capsync")
+}
+
 func TestAsksForTheTokenUntilOneIsAccepted(t *testing.T) {
 	t.Parallel()
 	s := apitest.Start(t, api.Config{Token: func() (string, error) { return "s3crét✓", nil }}, nil)
@@ -57,6 +67,7 @@ func TestAsksForTheTokenUntilOneIsAccepted(t *testing.T) {
 	p.has("#login [role=alert]")
 	for _, c := range []struct{ token, fault string }{
 		{"wrong", "That token was refused."},
+		{"   ", "only spaces"},
 		{"s3c\x01rét", "holds a control character"},
 		{strings.Repeat("x", 40<<10), "The daemon"},
 	} {

@@ -118,7 +118,7 @@ func TestTwoDaemonsOnEtcdEachNameTheOthersServices(t *testing.T) {
 	p.shows("#registries", "etcd", "(this daemon) owns svc-", owner+" owns svc-")
 	p.shows("#elsewhere", "Another daemon, "+owner+", owns svc-")
 	p.visit("http://" + first.Addr + "/?service=" + service)
-	p.has("#headline *", "Guarded elsewhere", "Another daemon, "+owner+", owns "+service+".")
+	p.has("#headline .title, #headline .detail", "Guarded elsewhere", "Another daemon, "+owner+", owns "+service+".")
 	p.visit("http://" + second.Addr + "/?service=" + service)
 	p.has(".row .name, .row .label", "a", "advertised")
 }

@@ -2,6 +2,7 @@ package page_test
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +21,7 @@ func TestShowsTheWholeStatus(t *testing.T) {
 	status.Instances[1].Weight, status.Instances[1].FullWeight = 0.25, 1200
 	s, p := serve(t, status, "#open=api")
 	p.lists("n1/api-2", "n1/api-3", "n1/api-1", "n1/llm-1")
-	p.has("#headline .title", "2 withheld, 1 problem")
+	p.has("#headline .title", "2 withheld, 2 problems")
 	p.is(`document.title`, "(2 withheld) capsync")
 	p.has("#totals span, #totals b", "Instances", "4", "Withheld", "2", "Warned", "0", "Advertised", "1", "Observed", "1")
 	p.has(".row .label", "withheld", "would be warned", "advertised", "withheld")
@@ -28,8 +29,8 @@ func TestShowsTheWholeStatus(t *testing.T) {
 	p.has(".weight:not(:empty)", "weight 0.25 of 1.2k req/s", "weight 33.3 req/s")
 	p.has(".headroom", "2.0%", "unknown", "80.0%", "55.0%")
 	p.is(all(".row .bar")+`.map((e) => e.firstChild.style.width + " " + e.lastChild.style.left)`, "2% 10%,0% 10%,80% 10%,55% 10%")
-	// The readings are 90, unknown, 70 and 80: a dot, a gap and a line.
-	p.is(one("[data-state=advertised] .spark .line")+`.getAttribute("d")`, "M78 3.0L78 3.0M84 9.0L84 9.0L87 6.0")
+	// The readings are 90, unknown, 70 and 80: a dash, a gap and a line.
+	p.is(one("[data-state=advertised] .spark .line")+`.getAttribute("d")`, "M26 10.0L26.5 10.0H27M28 30.0L28.5 30.0L29.5 20.0H30")
 	p.shows(".pool", "2 of 3 serving", "1.6k of 2k requests", "stretched to 12s", "no rate-limit headers; observed only", "set by an override")
 	p.shows("#changes", "n1/api-2", "advertised → withheld", "headroom below the threshold")
 	p.shows("#overrides", "withhold llm-1 of llm")
@@ -101,7 +102,7 @@ func TestWhatIsOutOfRotationComesFirst(t *testing.T) {
 	for _, reason := range []guard.Reason{guard.ReasonLowHeadroom, guard.ReasonRecovering} {
 		s.SetStatus(incident(reason))
 		p.shows(".row", reason.Text())
-		p.has("#headline *", "12 withheld", "12 of 170 instances need attention, in zeta.")
+		p.has("#headline .title, #headline .detail", "12 withheld", "12 of 170 instances need attention, in zeta.")
 		p.counts(".row", 12)
 		p.counts(".pool:first-child .row[data-state=withheld]", 12)
 		p.is(one(".row")+`.getBoundingClientRect().bottom < innerHeight / 2 + 50`, "true")
@@ -131,7 +132,7 @@ func TestWhatIsOutOfRotationComesFirst(t *testing.T) {
 	p.counts(".row", 17)
 }
 
-func TestAFlappingServiceLeavesRoomForOthersChanges(t *testing.T) {
+func TestAFlappingInstanceLeavesRoomForOthersChanges(t *testing.T) {
 	status := client.Status{Instances: []client.Instance{apitest.Instance("api", "api-1", 2)}}
 	since := time.Date(2020, time.March, 4, 12, 0, 0, 0, time.UTC)
 	status.Instances[0].Since = since
@@ -139,14 +140,19 @@ func TestAFlappingServiceLeavesRoomForOthersChanges(t *testing.T) {
 		status.Changes = append(status.Changes, client.Change{At: since.Add(time.Duration(200-i) * time.Second), Service: "flappy", ResourceID: "f-1", To: guard.Warn})
 	}
 	status.Changes = append(status.Changes, client.Change{
-		At: since, Service: "api", ResourceID: "api-1", From: guard.Advertise, To: guard.Withhold, Directive: "THROTTLE: 2.0% headroom < 10.0%.",
+		At: since, Service: "api", ResourceID: "api-1", From: guard.Advertise, To: guard.Withhold, Why: "2.0% headroom, needs 10.0%",
 	})
-	_, p := serve(t, status, "")
+	s, p := serve(t, status, "")
 	p.has(".changed .service, .change .name", "flappy", "f-1", "f-1", "f-1", "api", "api-1")
-	p.shows("#changes", "and 97 earlier", "2.0% headroom < 10.0%")
-	p.has(".since", "since Mar 4, 17:30")
+	p.shows("#changes", "and 97 more", "2.0% headroom, needs 10.0%")
+	p.has(".since", "since Mar 4, 17:30 GMT+5:30")
 	p.fill("#filter", "flappy")
 	p.counts(".change", 100)
+
+	status.Changes = slices.Clone(status.Changes)
+	status.Changes[100].Service = "flappy"
+	s.SetStatus(status)
+	p.has(".change .name", "f-1", "f-1", "f-1", "api-1")
 }
 
 func TestTheChangesSayHowManyServicesTheyLeaveOut(t *testing.T) {
@@ -192,7 +198,7 @@ func TestAnOverrideSaysWhenItEndsByTheReadersClock(t *testing.T) {
 	status.Overrides[0].Until, status.Instances[3].OverrideUntil = until, until
 	_, p := serve(t, status, "")
 	for _, place := range []string{"#overrides", ".row .reason"} {
-		p.shows(place, "29d 4h left, until "+until.In(readersZone).Format("Jan 2, 15:04"))
+		p.shows(place, "29d 4h left", "until "+until.In(readersZone).Format("Jan 2, 15:04")+" GMT+5:30")
 	}
 }
 
@@ -245,13 +251,14 @@ func TestKeepsOutsideTextAsText(t *testing.T) {
 		Instances:  []client.Instance{in, apitest.Instance("other", "other-1", 2)},
 		Registries: []client.Registry{{Name: name, Problem: name, Members: []string{name}, Owners: map[string]string{name: name}}},
 		Overrides:  []guard.Override{{Service: name, Routing: guard.Withhold}},
+		Budgets:    []client.Budget{{Service: name, Name: name, Limit: 1}},
 		Queues:     []client.Queue{{Service: name, Callers: []client.Caller{{Caller: name}}}},
-		Changes:    []client.Change{{Service: name, ResourceID: name, To: guard.Warn, Directive: name}},
+		Changes:    []client.Change{{Service: name, ResourceID: name, To: guard.Warn, Why: name}},
 		Peers:      &client.Peers{Granter: name, Problem: name},
 	}, "")
 	for _, place := range []string{
 		"#headline", ".pool h2", ".row .name", ".where", ".notes", "#problems", "#elsewhere", ".members", "#peers", "#overrides",
-		".change .name", ".change .figures", ".changed .service", ".queue .service", ".caller .name",
+		".change .name", ".change .why", ".changed .service", ".budget .name", ".budget .left", ".queue .service", ".caller .name",
 	} {
 		p.shows(place, shown)
 	}

@@ -67,7 +67,7 @@ func wordy() client.Status {
 	for i := range s.Instances {
 		s.Instances[i].Since = now.Add(-time.Duration(i*i) * 10 * time.Hour)
 	}
-	s.Changes[0].Directive = "THROTTLE: 2.0% headroom < 10.0%."
+	s.Changes[0].Why = "2.0% headroom, needs 10.0%; 40 of 2,000 requests left, reset in 12s; by report"
 	s.Peers = &client.Peers{Self: "10.0.0.1:9585", Granter: "10.0.0.2:9585", Members: []string{"10.0.0.1:9585", "10.0.0.2:9585"}}
 	return s
 }

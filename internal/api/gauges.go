@@ -40,6 +40,7 @@ func (g gauges) Collect(ch chan<- prometheus.Metric) {
 	now := time.Now()
 	out.gauge("capsync_overrides", "Overrides in force.").set(float64(len(status.Overrides)))
 	out.queues(status.Queues, now)
+	out.budgets(status.Budgets, g.perInstance)
 	out.pools(status.Instances, now)
 	if g.perInstance {
 		out.instances(status.Instances, now)
@@ -151,7 +152,7 @@ func (out scrape) reports(status client.Status) {
 	}
 }
 
-// summary leaves out the services that have gone: the summary keeps them, but their series must end.
+// summary leaves out the services of which this daemon owns no instance.
 func (out scrape) summary(summary client.Summary, instances []client.Instance) {
 	observed := out.gauge("capsync_service_observed", "1 if a service's routing is only reported, else 0.", "service")
 	withheld := out.counter("capsync_withheld_seconds_total", "Instance-seconds out of rotation, less idle standbys and failed health checks.", "service")

@@ -1,7 +1,10 @@
 package api
 
 import (
+	"cmp"
 	"slices"
+
+	"github.com/fvbommel/sortorder"
 
 	"github.com/capsync/capsync/client"
 )
@@ -31,13 +34,20 @@ func servicesByOwner(r client.Registry) map[string][]string {
 	return owned
 }
 
-// Worst picks the n instances that most need a look, and keeps their order.
+// byName orders instances as a person would: api-2 comes before api-10.
+func byName(a, b *client.Instance) int {
+	return cmp.Or(sortorder.NaturalCompare(a.Service, b.Service), sortorder.NaturalCompare(a.Node, b.Node), sortorder.NaturalCompare(a.ResourceID, b.ResourceID))
+}
+
+// Worst picks the n instances that most need a look, and orders them by service and name.
 func Worst(instances []client.Instance, n int) []*client.Instance {
 	all := make([]*client.Instance, len(instances))
 	for i := range instances {
 		all[i] = &instances[i]
 	}
-	return gravest(all, n, concern)
+	all = gravest(all, n, concern)
+	slices.SortStableFunc(all, byName)
+	return all
 }
 
 // gravest keeps the n items of the highest score in the order they came, so

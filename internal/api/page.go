@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/client"
+	"github.com/capsync/capsync/internal/journal"
 )
 
 // pageTimeout is how long the loop may be busy before the page stops calling its figures live.
@@ -18,7 +19,7 @@ var pageFiles embed.FS
 // pageRoutes maps each path to its file. The files hold no data, so they need no token.
 func pageRoutes() map[string]string {
 	routes := map[string]string{"/{$}": "page/index.html"}
-	for _, name := range []string{"style.css", "icon.svg", "app.js", "dom.js", "pools.js", "render.js", "token.js", "view.js"} {
+	for _, name := range []string{"style.css", "icon.svg", "app.js", "charts.js", "dom.js", "pools.js", "render.js", "token.js", "view.js"} {
 		routes["/page/"+name] = "page/" + name
 	}
 	return routes
@@ -35,10 +36,14 @@ func (h *handlers) view(w http.ResponseWriter, r *http.Request) {
 	ctx, cancel := context.WithTimeout(r.Context(), pageTimeout)
 	defer cancel()
 	status, err := h.daemon.Status(ctx, client.Query{Service: query.service, History: true})
-	stuck := err != nil
 	v := newView(status, query, time.Now())
+	if len(v.charted) > 0 {
+		v.Timeline = &journal.Timeline{}
+		*v.Timeline, err = h.daemon.Timeline(ctx, v.Pools[0].Service, v.charted)
+	}
+	stuck := err != nil
 	v.Version, v.Stuck = h.version, stuck
-	if !stuck && query.service != "" && v.Total == 0 && len(v.Elsewhere) == 0 {
+	if !stuck && query.service != "" && len(status.Instances) == 0 && len(v.Elsewhere) == 0 {
 		whole, err := h.daemon.Status(r.Context(), client.Query{})
 		if err != nil {
 			fail(w, err)

@@ -16,6 +16,8 @@ import (
 	"golang.org/x/net/netutil"
 
 	"github.com/capsync/capsync/client"
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/journal"
 	"github.com/capsync/capsync/internal/report"
 )
 
@@ -49,6 +51,7 @@ type Daemon interface {
 	// With an error it gives only the registries.
 	Status(ctx context.Context, q client.Query) (client.Status, error)
 	Summary() client.Summary
+	Timeline(ctx context.Context, service string, keys []guard.Key) (journal.Timeline, error)
 	Granter
 }
 

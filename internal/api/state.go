@@ -18,6 +18,8 @@ const (
 	standby     state = "standby"
 	observed    state = "observed"
 	unpublished state = "unpublished"
+	// gone is only where a change leads.
+	gone state = "gone"
 )
 
 // stateFor is the state that a routing leads to once it is published, and empty for no routing.
@@ -66,8 +68,8 @@ const (
 	noConcern = iota
 	concernUnusual
 	concernWarned
-	concernWithheld
 	concernLastResort
+	concernWithheld
 	concernUnpublished
 )
 
@@ -75,10 +77,10 @@ func concern(in *client.Instance) int {
 	switch s, decided := stateOf(in), stateFor(in.Routing, in.Reason); {
 	case s == unpublished:
 		return concernUnpublished
-	case s != observed && in.Reason == guard.ReasonLastResort:
-		return concernLastResort
 	case s == withheld, in.Reason == guard.ReasonFailing:
 		return concernWithheld
+	case s != observed && in.Reason == guard.ReasonLastResort:
+		return concernLastResort
 	case s == warned, decided == withheld:
 		return concernWarned
 	case decided == warned, in.Verdict == guard.InsufficientHeadroom,

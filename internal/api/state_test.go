@@ -30,8 +30,8 @@ func TestWorstPicksByWhatAnOperatorMustSee(t *testing.T) {
 	for _, in := range []client.Instance{
 		instance("standby in use", 98, guard.Advertise, guard.ReasonStandbyActive),
 		observed,
-		instance("waiting out the hold", 98, guard.Withhold, guard.ReasonRecovering),
 		instance("last resort", 2, guard.Warn, guard.ReasonLastResort),
+		instance("waiting out the hold", 98, guard.Withhold, guard.ReasonRecovering),
 		unpublished,
 	} {
 		instances = append(instances, in)

@@ -10,15 +10,18 @@ import (
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/journal"
 	"github.com/capsync/capsync/internal/text"
 )
 
 // How much the page is sent.
 const (
-	fewestRows, mostRows      = 120, 1920
-	overridesShown            = 50
-	servicesNamed             = 12
-	queuesShown, callersNamed = 12, 8
+	fewestRows, mostRows             = 120, 1920
+	overridesShown                   = 50
+	servicesNamed                    = 12
+	queuesShown, callersNamed        = 12, 8
+	budgetsShown                     = 12
+	instancesNamed, instancesCharted = 3, 8
 )
 
 // view is what the page shows, with all outside text cleaned. The typedefs in
@@ -26,18 +29,21 @@ const (
 type view struct {
 	Version string `json:"version"`
 	// Stuck is true when the loop doesn't answer, and so there are no figures.
-	Stuck bool `json:"stuck"`
-	// Scope is the service that was asked for, and then the instance.
+	Stuck     bool      `json:"stuck"`
+	StartedAt time.Time `json:"started_at,omitzero"`
+	// Scope is the service that was asked for, which may be empty, and then the instance.
 	Scope []string `json:"scope,omitempty"`
 	// Missing says that what was asked for isn't here.
 	Missing string `json:"missing"`
 
-	// These count every instance, whatever the filter. Troubled names the services of those that need Attention.
+	// These count every instance in scope, whatever the filter. Troubled names the services of those that need Attention.
 	Total     int    `json:"total"`
 	All       tally  `json:"all"`
 	Services  int    `json:"services"`
 	Attention int    `json:"attention"`
 	Troubled  string `json:"troubled"`
+	// Withheld has the first few of those.
+	Withheld []namedView `json:"withheld,omitempty"`
 	// Waiting counts the requests that wait for room.
 	Waiting int `json:"waiting"`
 
@@ -45,6 +51,9 @@ type view struct {
 	Warnings []string `json:"warnings,omitempty"`
 
 	Pools []poolView `json:"pools,omitempty"`
+	// Timeline is only for a scope of one service. charted names its instances.
+	Timeline *journal.Timeline `json:"timeline,omitempty"`
+	charted  []guard.Key
 	// Matched counts the instances that pass the filter. Of those and their pools, some are left out for lack of room.
 	Matched      int `json:"matched"`
 	RowsLeftOut  int `json:"rows_left_out"`
@@ -59,6 +68,7 @@ type view struct {
 	ChangedLeftOut int `json:"changed_left_out"`
 
 	Overrides  []overrideView `json:"overrides,omitempty"`
+	Budgets    []BudgetWords  `json:"budgets,omitempty"`
 	Registries []systemView   `json:"registries,omitempty"`
 	Peers      *systemView    `json:"peers,omitempty"`
 	Reports    []string       `json:"reports,omitempty"`
@@ -67,7 +77,15 @@ type view struct {
 
 type overrideView struct {
 	Text  string    `json:"text"`
+	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`
+}
+
+// namedView is an instance to link to. Service is the name to ask for, and Of the one to show.
+type namedView struct {
+	Name    string `json:"name"`
+	Service string `json:"service"`
+	Of      string `json:"of"`
 }
 
 // systemView is a registry, or the peers.
@@ -79,7 +97,7 @@ type systemView struct {
 }
 
 func newView(status client.Status, q viewQuery, now time.Time) view {
-	v := view{Reports: DescribeReports(status.Reports), Warnings: ReportWarnings(status.Services)}
+	v := view{Reports: DescribeReports(status.Reports), Warnings: Warnings(status), Problems: Shortages(status.Instances), StartedAt: status.StartedAt}
 	v.addChanges(status, q)
 	for _, r := range status.Registries {
 		v.addRegistry(r, q)
@@ -87,9 +105,12 @@ func newView(status client.Status, q viewQuery, now time.Time) view {
 	if status.Peers != nil {
 		v.addPeers(*status.Peers)
 	}
-	v.addTotals(status.Instances)
-	v.addPools(status, q, now)
 	v.addScope(status.Instances, q)
+	v.addPools(status, q, now)
+	v.Budgets = DescribeBudgets(status.Budgets, budgetsShown, now)
+	if more := len(status.Budgets) - len(v.Budgets); more > 0 {
+		v.Budgets = append(v.Budgets, BudgetWords{Renews: fmt.Sprintf("and %d more, with more left", more)})
+	}
 	for _, queue := range status.Queues {
 		v.Waiting += queue.Waiting
 	}
@@ -101,46 +122,48 @@ func newView(status client.Status, q viewQuery, now time.Time) view {
 			v.Overrides = append(v.Overrides, overrideView{Text: fmt.Sprintf("and %d more", len(status.Overrides)-i)})
 			break
 		}
-		v.Overrides = append(v.Overrides, overrideView{DescribeOverride(o, now), o.Until})
+		v.Overrides = append(v.Overrides, overrideView{DescribeOverride(o, now), o.Since, o.Until})
 	}
 	return v
 }
 
 func (v *view) addTotals(instances []client.Instance) {
 	v.Total, v.All = len(instances), count(instances)
-	var troubled, exhausted []string
+	var troubled []string
+	var out []*client.Instance
 	for _, pool := range pools(instances) {
-		before, lastResort := v.Attention, false
+		before := v.Attention
 		for i := range pool {
 			if concern(&pool[i]) > noConcern {
 				v.Attention++
 			}
-			lastResort = lastResort || !pool[i].Observe && pool[i].Reason == guard.ReasonLastResort
+			if stateOf(&pool[i]) == withheld {
+				out = append(out, &pool[i])
+			}
 		}
 		if v.Services++; v.Attention > before {
 			troubled = append(troubled, pool[0].Service)
 		}
-		if lastResort {
-			exhausted = append(exhausted, pool[0].Service)
-		}
 	}
 	v.Troubled = text.Clean(listOf(troubled, servicesNamed))
-	if len(exhausted) > 0 {
-		v.Problems = append(v.Problems, text.Clean("too few instances have room in "+listOf(exhausted, servicesNamed)))
+	slices.SortFunc(out, byName)
+	for _, in := range out[:min(len(out), instancesNamed)] {
+		v.Withheld = append(v.Withheld, namedView{shownName(in.Key()), in.Service, text.Clean(in.Service)})
 	}
 }
 
 func (v *view) addScope(instances []client.Instance, q viewQuery) {
-	if q.service == "" {
-		return
+	if q.service != "" {
+		v.Scope = []string{text.Clean(q.service)}
 	}
-	v.Scope = []string{text.Clean(q.service)}
 	if q.instance == "" {
+		v.addTotals(instances)
 		return
 	}
-	v.Scope = append(v.Scope, text.Clean(q.instance))
-	if v.Total > 0 && !slices.ContainsFunc(instances, func(in client.Instance) bool { return shownName(in.Key()) == q.instance }) {
-		v.Missing = fmt.Sprintf("%s has no instance “%s”.", v.Scope[0], v.Scope[1])
+	v.Scope = []string{text.Clean(q.service), text.Clean(q.instance)}
+	v.addTotals(slices.DeleteFunc(slices.Clone(instances), func(in client.Instance) bool { return !q.covers(in.Key()) }))
+	if v.Total == 0 && len(instances) > 0 {
+		v.Missing = fmt.Sprintf("%s has no instance “%s”.", cmp.Or(v.Scope[0], "This daemon"), v.Scope[1])
 	}
 }
 

@@ -2,7 +2,7 @@ package api
 
 import (
 	"cmp"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/capsync/capsync/client"
@@ -10,8 +10,8 @@ import (
 	"github.com/capsync/capsync/internal/text"
 )
 
-// Each service has only so much room beside others, so that one that flaps hides nobody's changes.
-const changedServicesShown, changesShownEach = 20, 3
+// Each service and each instance has only so much room beside others, so that one that flaps hides nobody's changes.
+const changedServicesShown, changesShownOfService, changesShownOfInstance = 20, 5, 3
 
 // changesView is one service's changes of routing, newest first.
 type changesView struct {
@@ -22,23 +22,25 @@ type changesView struct {
 }
 
 type changeView struct {
-	At      time.Time `json:"at"`
-	Name    string    `json:"name"`
-	From    state     `json:"from"`
-	State   state     `json:"state"`
-	Label   string    `json:"label"`
-	Reason  string    `json:"reason"`
-	Figures string    `json:"figures"`
+	At     time.Time `json:"at"`
+	Name   string    `json:"name"`
+	From   state     `json:"from"`
+	State  state     `json:"state"`
+	Label  string    `json:"label"`
+	Reason string    `json:"reason"`
+	Why    string    `json:"why"`
+	// turn counts the newer changes of its instance that pass the filter.
+	turn int
 }
 
 // addChanges has the service that changed last first.
 func (v *view) addChanges(status client.Status, q viewQuery) {
 	var views []changesView
-	places := map[string]int{}
+	places, turns := map[string]int{}, map[instanceName]int{}
 	for i, change := range describeChanges(status) {
 		c := status.Changes[i]
 		place, listed := places[c.Service]
-		if q.instance != "" && change.Name != q.instance ||
+		if !q.covers(c.Key()) ||
 			!q.finds(searchable(text.Clean(c.Service), change.Name, change.Label, change.Reason, string(c.To), string(c.Reason))) {
 			continue
 		}
@@ -46,15 +48,21 @@ func (v *view) addChanges(status client.Status, q viewQuery) {
 			place, places[c.Service] = len(views), len(views)
 			views = append(views, changesView{Service: c.Service, Name: text.Clean(c.Service)})
 		}
+		change.turn = turns[instanceName{c.Service, c.Key()}]
+		turns[instanceName{c.Service, c.Key()}]++
 		views[place].Changes = append(views[place].Changes, change)
 	}
-	each := changesShownEach
+	each := changesShownOfService
 	if len(views) == 1 {
 		each = q.rows
 	}
 	for _, service := range views[:min(len(views), changedServicesShown)] {
-		shown := min(len(service.Changes), each)
-		service.Changes, service.LeftOut = service.Changes[:shown], len(service.Changes)-shown
+		all := len(service.Changes)
+		if len(turns) > 1 {
+			service.Changes = slices.DeleteFunc(service.Changes, func(c changeView) bool { return c.turn >= changesShownOfInstance })
+		}
+		service.Changes = gravest(service.Changes, each, func(c changeView) int { return -c.turn })
+		service.LeftOut = all - len(service.Changes)
 		v.Changes = append(v.Changes, service)
 	}
 	v.ChangedLeftOut = len(views) - len(v.Changes)
@@ -62,20 +70,16 @@ func (v *view) addChanges(status client.Status, q viewQuery) {
 
 // describeChanges has a view for each of the status's changes, in their order.
 func describeChanges(status client.Status) []changeView {
-	type instance struct {
-		service string
-		key     guard.Key
-	}
-	notInForce := map[instance]state{}
+	notInForce := map[instanceName]state{}
 	for i := range status.Instances {
 		if in := &status.Instances[i]; stateOf(in) == observed || stateOf(in) == unpublished {
-			notInForce[instance{in.Service, in.Key()}] = stateOf(in)
+			notInForce[instanceName{in.Service, in.Key()}] = stateOf(in)
 		}
 	}
 	views := make([]changeView, len(status.Changes))
-	newer := map[instance]int{}
+	newer := map[instanceName]int{}
 	for i, c := range status.Changes {
-		in := instance{c.Service, guard.Key{Node: c.Node, ID: c.ResourceID}}
+		in := instanceName{c.Service, c.Key()}
 		views[i] = newChangeView(c, notInForce[in])
 		if notInForce[in] == unpublished {
 			delete(notInForce, in) // only the newest change is still on its way
@@ -91,13 +95,15 @@ func describeChanges(status client.Status) []changeView {
 
 // newChangeView takes the state that keeps the change from being in force, if there is one.
 func newChangeView(c client.Change, notInForce state) changeView {
-	// A directive starts with a word for callers, such as PROCEED, which would contradict a standby's or an override's routing.
-	_, figures, _ := strings.Cut(c.Directive, ": ")
 	decided := stateFor(c.To, c.Reason)
-	change := changeView{
-		At: c.At, Name: shownName(guard.Key{Node: c.Node, ID: c.ResourceID}), From: stateFor(c.From, ""), State: cmp.Or(notInForce, decided),
-		Reason: text.Clean(c.Reason.Text()), Figures: text.Clean(strings.TrimSuffix(cmp.Or(figures, c.Directive), ".")),
+	change := changeView{At: c.At, Name: shownName(c.Key()), From: stateFor(c.From, ""), State: cmp.Or(notInForce, decided), Reason: text.Clean(c.Reason.Text())}
+	if c.Reason == guard.ReasonGone {
+		change.State = gone
 	}
-	change.Label = change.State.label(decided)
+	if change.Label = change.State.label(decided); c.Override != nil {
+		change.Why = text.Clean(c.Override.Credit()) // without its end, which is in UTC
+	} else if c.Why != c.Reason.Text() {
+		change.Why = text.Clean(c.Why)
+	}
 	return change
 }

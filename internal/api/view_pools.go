@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,10 @@ import (
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/text"
 )
+
+// unsettledFor is how long an instance keeps its row, and its pool its place, after it was withheld or warned.
+// One that flaps would otherwise move all that is below it.
+const unsettledFor = 2 * time.Minute
 
 // tally counts the instances in each state.
 type tally map[state]int
@@ -21,6 +26,8 @@ type poolView struct {
 	Total   int    `json:"total"`
 	All     tally  `json:"all"`
 	Serving int    `json:"serving"`
+	// Elsewhere counts those that serve, and are not this daemon's.
+	Elsewhere int `json:"elsewhere"`
 	// Lowest is the least headroom of those that serve.
 	Lowest *float64 `json:"lowest,omitempty"`
 	// Traffic is empty for a service that has had no reports.
@@ -55,24 +62,60 @@ type rowView struct {
 	Words string `json:"words"`
 }
 
-// listing is a pool with the instances of it that pass the filter, those that most need a look first.
+// listing is a pool with the instances of it that pass the filter, in the order of their rows.
 type listing struct {
 	pool    []client.Instance
-	matched []*client.Instance
+	matched []match
 	// folded is how many at the end of matched are listed only if the pool is open.
 	folded int
+	// lately is the highest of its instances'.
+	lately int
+}
+
+// match is an instance with what decides its place. lately is the gravest that its concern has been for unsettledFor.
+type match struct {
+	*client.Instance
+	exactness, concern, lately int
+}
+
+// instanceName is unique among all services.
+type instanceName struct {
+	service string
+	key     guard.Key
+}
+
+func recentConcerns(changes []client.Change, now time.Time) map[instanceName]int {
+	concerns := map[instanceName]int{}
+	of := map[guard.Routing]int{guard.Warn: concernWarned, guard.Withhold: concernWithheld}
+	for _, c := range changes {
+		if name := (instanceName{c.Service, c.Key()}); now.Sub(c.At) < unsettledFor && c.Reason != guard.ReasonStandbyIdle {
+			concerns[name] = max(concerns[name], of[c.From], of[c.To])
+		}
+	}
+	return concerns
 }
 
 // addPools lists the pools that most need a look first. Healthy instances are folded away, so that none stands
 // above another pool's trouble, unless a filter asks for them or there is no other pool.
 func (v *view) addPools(status client.Status, q viewQuery, now time.Time) {
 	var listings []listing
+	recent := recentConcerns(status.Changes, now)
 	for _, pool := range pools(status.Instances) {
-		if l := newListing(pool, q, v.Services > 1 && !q.narrows(), now); len(l.matched) > 0 {
+		if l := newListing(pool, q, v.Services > 1 && !q.narrows(), recent, now); len(l.matched) > 0 {
 			listings, v.Matched = append(listings, l), v.Matched+len(l.matched)
 		}
 	}
-	slices.SortStableFunc(listings, func(a, b listing) int { return concern(b.matched[0]) - concern(a.matched[0]) })
+	slices.SortFunc(listings, func(a, b listing) int {
+		return cmp.Or(b.matched[0].exactness-a.matched[0].exactness, b.lately-a.lately, byName(&a.pool[0], &b.pool[0]))
+	})
+	if len(listings) == 1 && v.Scope != nil {
+		// By name, so that each keeps its colour.
+		charted := slices.Clone(listings[0].matched[:min(v.Matched, instancesCharted)])
+		slices.SortFunc(charted, func(a, b match) int { return byName(a.Instance, b.Instance) })
+		for _, m := range charted {
+			v.charted = append(v.charted, m.Key())
+		}
+	}
 	v.PoolsLeftOut = max(len(listings)-q.rows, 0)
 	listings = listings[:len(listings)-v.PoolsLeftOut]
 
@@ -84,8 +127,8 @@ func (v *view) addPools(status client.Status, q viewQuery, now time.Time) {
 		if p.Open {
 			wanted, share = len(l.matched), min(len(l.matched), q.rows)
 		}
-		for _, in := range l.matched[:share] {
-			p.Rows = append(p.Rows, newRowView(in, now))
+		for _, m := range l.matched[:share] {
+			p.Rows = append(p.Rows, newRowView(m.Instance, now))
 		}
 		p.LeftOut = wanted - share
 		v.Pools, v.RowsLeftOut = append(v.Pools, p), v.RowsLeftOut+p.LeftOut
@@ -95,21 +138,29 @@ func (v *view) addPools(status client.Status, q viewQuery, now time.Time) {
 	}
 }
 
-func newListing(pool []client.Instance, q viewQuery, fold bool, now time.Time) listing {
+func newListing(pool []client.Instance, q viewQuery, fold bool, recent map[instanceName]int, now time.Time) listing {
 	l := listing{pool: pool}
 	for i := range pool {
 		in := &pool[i]
-		healthy := concern(in) == noConcern
+		m := match{in, q.exactness(in), concern(in), concern(in)}
+		if !in.Observe {
+			m.lately = max(m.concern, recent[instanceName{in.Service, in.Key()}])
+		}
 		switch {
-		case q.attention && healthy, q.state != "" && stateOf(in) != q.state, q.instance != "" && shownName(in.Key()) != q.instance,
+		case q.attention && m.concern == noConcern, q.state != "" && stateOf(in) != q.state, !q.covers(in.Key()),
 			len(q.words) > 0 && !q.finds(newRowView(in, now).Words):
 			continue
-		case fold && healthy:
+		case fold && m.lately == noConcern:
 			l.folded++
 		}
-		l.matched = append(l.matched, in)
+		l.matched, l.lately = append(l.matched, m), max(l.lately, m.lately)
 	}
-	slices.SortStableFunc(l.matched, func(a, b *client.Instance) int { return concern(b) - concern(a) })
+	slices.SortFunc(l.matched, func(a, b match) int {
+		if by := cmp.Or(b.exactness-a.exactness, b.concern-a.concern, b.lately-a.lately); by != 0 {
+			return by
+		}
+		return byName(a.Instance, b.Instance)
+	})
 	return l
 }
 
@@ -119,8 +170,8 @@ func shareRows(listings []listing, rows int) []int {
 	type claim struct{ listing, score int }
 	var claims []claim
 	for i, l := range listings {
-		for turn, in := range l.matched[:min(len(l.matched)-l.folded, rows)] {
-			claims = append(claims, claim{i, concern(in)*rows - turn})
+		for turn, m := range l.matched[:min(len(l.matched)-l.folded, rows)] {
+			claims = append(claims, claim{i, (m.exactness*(concernUnpublished+1)+m.concern)*rows - turn})
 		}
 	}
 	shares := make([]int, len(listings))
@@ -131,7 +182,7 @@ func shareRows(listings []listing, rows int) []int {
 }
 
 func newPoolView(pool []client.Instance, status client.Status) poolView {
-	p := poolView{Service: pool[0].Service, Name: text.Clean(pool[0].Service), Total: len(pool), All: count(pool)}
+	p := poolView{Service: pool[0].Service, Name: text.Clean(pool[0].Service), Total: len(pool), All: count(pool), Elsewhere: pool[0].ServingElsewhere}
 	for i := range pool {
 		if in := &pool[i]; serves(in) {
 			if p.Serving++; in.HeadroomPct != nil && (p.Lowest == nil || *in.HeadroomPct < *p.Lowest) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/limiter"
 	"github.com/capsync/capsync/internal/report"
 	"github.com/capsync/capsync/internal/text"
 )
@@ -20,6 +21,19 @@ func Explain(in *client.Instance, now time.Time) (reason string, notes []string)
 	reason = in.Reason.Text()
 	if !in.OverrideUntil.IsZero() {
 		reason += ", " + timeLeft(in.OverrideUntil, now)
+	}
+	if in.Override != nil {
+		notes = append(notes, text.Clean(in.Override.Credit()))
+	}
+	for _, q := range in.Quotas {
+		switch limit := text.Amount(q.Limit); {
+		case q.Evidence == guard.EvidenceLearned && q.WindowS != nil && *q.WindowS > 0:
+			notes = append(notes, text.Clean(fmt.Sprintf("learned limit: %s %s in %s", limit, q.Unit, text.Span(limiter.Seconds(*q.WindowS)))))
+		case q.Evidence == guard.EvidenceLearned:
+			notes = append(notes, fmt.Sprintf("learned limit: %s calls at once, %s now", limit, text.Amount(max(0, q.Limit-q.Remaining))))
+		case q.Unit == guard.UnitConcurrency:
+			notes = append(notes, fmt.Sprintf("%s of %s slots busy", text.Amount(max(0, q.Limit-q.Remaining)), limit))
+		}
 	}
 	switch {
 	case in.Detail != "":
@@ -52,7 +66,7 @@ func DescribeOverride(o guard.Override, now time.Time) string {
 	if o.Instance != "" {
 		target = o.Instance
 	}
-	return text.Clean(fmt.Sprintf("%s %s of %s, %s", o.Routing, target, o.Service, timeLeft(o.Until, now)))
+	return text.Clean(fmt.Sprintf("%s %s of %s, %s: %s", o.Routing, target, o.Service, timeLeft(o.Until, now), o.Credit()))
 }
 
 // DescribeOwners says who owns what in a registry, in a line for each member
@@ -91,24 +105,65 @@ func DescribeReports(counts client.ReportCounts) []string {
 	return lines
 }
 
-// ReportWarnings says which services get no reports, and which have clients that ignore capsync.
-func ReportWarnings(services []client.Service) []string {
-	var silent, bypassed, warnings []string
-	for _, s := range services {
+// Warnings says what the traffic shows to be set up wrong, in a line for each kind of fault.
+func Warnings(status client.Status) []string {
+	var silent, bypassed, bare, uncharged []string
+	for _, s := range status.Services {
 		if s.Silent {
 			silent = append(silent, s.Service)
 		}
 		for _, instance := range s.Bypassed {
 			bypassed = append(bypassed, instance+" of "+s.Service)
 		}
+		if s.Bare503s > 0 {
+			bare = append(bare, fmt.Sprintf("%s (%d)", s.Service, s.Bare503s))
+		}
 	}
-	if len(silent) > 0 {
-		warnings = append(warnings, text.Clean("no reports are arriving for "+listOf(silent, servicesNamed)+": if there is traffic, check what sends them"))
+	for _, b := range status.Budgets {
+		if b.NoAmounts {
+			uncharged = append(uncharged, b.Unit+" for "+budgetOwner(b))
+		}
 	}
-	if len(bypassed) > 0 {
-		warnings = append(warnings, text.Clean("traffic still reaches "+listOf(bypassed, servicesNamed)+", withheld long ago: a client ignores the registry"))
+	return slices.Concat(
+		naming("no reports are arriving for %s: if there is traffic, check what sends them", silent),
+		naming("traffic still reaches %s, withheld long ago: a client ignores the registry", bypassed),
+		naming("many 503s with no sign of a rate limit come from %s: if that is how it refuses, set throttled_status = [503] in its probe block", bare),
+		naming("a budget has seen traffic but no amount of %s: send that unit in needs and reports, or for usd set price_per_million", uncharged),
+	)
+}
+
+// Shortages says which services have no instance that serves, and which have too few with room.
+func Shortages(instances []client.Instance) (problems []string) {
+	var empty, exhausted []string
+	for _, pool := range pools(instances) {
+		switch {
+		case pool[0].ServingElsewhere == 0 && !slices.ContainsFunc(pool, func(in client.Instance) bool { return serves(&in) }):
+			empty = append(empty, pool[0].Service)
+		case slices.ContainsFunc(pool, func(in client.Instance) bool { return !in.Observe && in.Reason == guard.ReasonLastResort }):
+			exhausted = append(exhausted, pool[0].Service)
+		}
 	}
-	return warnings
+	return slices.Concat(naming("no instance is serving in %s", empty), naming("too few instances have room in %s", exhausted))
+}
+
+// naming is a line about some names, or no line if there are none.
+func naming(format string, names []string) []string {
+	if len(names) == 0 {
+		return nil
+	}
+	return []string{text.Clean(fmt.Sprintf(format, listOf(names, servicesNamed)))}
+}
+
+// DescribeStates counts instances as the page does.
+func DescribeStates(instances []client.Instance) string {
+	t := count(instances)
+	line := fmt.Sprintf("%d advertised, %d warned, %d withheld", t[advertised], t[warned], t[withheld])
+	for _, rare := range []state{unpublished, standby, observed} {
+		if t[rare] > 0 {
+			line += fmt.Sprintf(", %d %s", t[rare], rare)
+		}
+	}
+	return line
 }
 
 // listOf joins at most limit names, and counts the rest.
@@ -120,11 +175,5 @@ func listOf(names []string, limit int) string {
 }
 
 func timeLeft(until, now time.Time) string {
-	const day = 24 * time.Hour
-	left := max(until.Sub(now), 0).Round(time.Second)
-	if left < day {
-		return left.String() + " left"
-	}
-	left = left.Round(time.Hour)
-	return fmt.Sprintf("%dd %dh left", left/day, left%day/time.Hour)
+	return text.Span(until.Sub(now).Round(time.Second)) + " left"
 }

@@ -216,9 +216,11 @@ func (d *Daemon) tick(now time.Time) {
 			if !c.Observe {
 				p.registry.Publish(c.Record)
 			}
-			if change, changed := p.instances[c.Record.Key()].Decided(c, now); changed {
+			in := p.instances[c.Record.Key()]
+			if change, rerouted := in.Decided(c, p.Instance(in.Key), now); rerouted {
 				d.meter.RoutingChanged(change)
 			}
+			in.sample(now) // it may be over before the next sweep
 		}
 	}
 	for _, account := range work.Changed {
@@ -299,6 +301,7 @@ func (d *Daemon) sweep(now time.Time) {
 	d.warnOfSpendLeftBehind(now)
 	d.covering() // a save that failed is tried again
 	for _, p := range d.pools {
+		p.sample(now)
 		if p.journal.Watch(now); d.abandoned(p, now) {
 			d.drop(p, now)
 		}

@@ -81,7 +81,9 @@ func (d *Daemon) sync(p *pool, view []adapters.Instance, now time.Time) {
 	p.Sync(members, now)
 	for key, in := range p.instances {
 		if instances[key] == nil {
-			touched = append(touched, in)
+			if touched = append(touched, in); in.owned {
+				in.Gone(now)
+			}
 			in.Adopt(guard.Record{}, now)
 		}
 	}
@@ -93,6 +95,9 @@ func (d *Daemon) sync(p *pool, view []adapters.Instance, now time.Time) {
 		d.assignJobs(touched, now)
 		d.readdress()
 		d.settleEarly(now)
+	}
+	if !slices.ContainsFunc(d.registries, func(r *registry) bool { return r.pools[p.Service] != nil && len(r.pools[p.Service].instances) > 0 }) {
+		d.journal.Forget(p.Service)
 	}
 }
 

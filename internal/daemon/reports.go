@@ -29,13 +29,15 @@ type mailbox struct {
 // mail is the sum of one instance's reports. requests and refusals leave out those that this daemon has counted before.
 type mail struct {
 	*core.Calls
-	requests, refusals uint64
+	requests, refusals, bare503s uint64
 }
 
 func (m *mail) count(r report.Report, call granting.Call) {
 	if !r.Repeat && !r.Open {
 		if m.requests++; call.Reading.State == guard.Throttled && !call.Reading.Answered {
 			m.refusals++
+		} else if call.Status == http.StatusServiceUnavailable {
+			m.bare503s++
 		}
 	}
 }
@@ -147,5 +149,6 @@ func (d *Daemon) heard(in *instance, m *mail, now time.Time) {
 	}
 	if in.owned || !d.peered { // or it would be in two peers' summaries
 		in.Reported(m.requests, m.refusals, obeyedBy, now)
+		in.Service.Unexplained(m.bare503s, now)
 	}
 }

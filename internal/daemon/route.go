@@ -113,8 +113,8 @@ func (d *Daemon) answer(requests []*granting.Request, now time.Time) {
 	for _, r := range requests {
 		w, service := d.waiters[r], r.Service()
 		delete(d.waiters, r)
-		if p := d.pools[service.Pool]; p != nil && len(r.Answer.Grants) > 0 {
-			p.journal.Granted(now)
+		if p := d.pools[service.Pool]; p != nil {
+			p.noteAnswer(w, now)
 		}
 		// The next granter's first probe would show a single call, but not a task that goes on.
 		task := d.peered && (r.Split || r.Need[guard.UnitRequests] > 1)

@@ -12,6 +12,7 @@ import (
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/quota"
 )
 
 const (
@@ -60,11 +61,12 @@ func (d *Daemon) Status(ctx context.Context, q client.Query) (status client.Stat
 	})
 	slices.SortFunc(status.Services, func(a, b client.Service) int { return cmp.Compare(a.Service, b.Service) })
 	slices.SortFunc(status.Queues, func(a, b client.Queue) int { return cmp.Compare(a.Service, b.Service) })
+	slices.SortStableFunc(status.Budgets, func(a, b client.Budget) int { return cmp.Compare(a.Service, b.Service) })
 	return status, nil
 }
 
 func (d *Daemon) status(q client.Query, now time.Time) client.Status {
-	status := client.Status{Registries: d.registryStatus(), Instances: []client.Instance{}}
+	status := client.Status{Registries: d.registryStatus(), Instances: []client.Instance{}, StartedAt: d.journal.Began()}
 	spellings := map[string]bool{q.Service: true}
 	for _, r := range d.registries {
 		asked := func(service string) bool { return q.Service == "" || r.fold(q.Service) == r.fold(service) }
@@ -72,6 +74,9 @@ func (d *Daemon) status(q client.Query, now time.Time) client.Status {
 			if asked(service) {
 				spellings[service] = true
 				p.show(&status, q.History, now)
+				if !d.peered || d.Granting() { // only the granter has the counts
+					status.Budgets = append(status.Budgets, p.budgets(now)...)
+				}
 			}
 		}
 		for _, service := range slices.Sorted(maps.Keys(r.overrides)) {
@@ -94,6 +99,12 @@ func (p *pool) show(status *client.Status, history bool, now time.Time) {
 	if traffic, expected := p.journal.Traffic(); expected {
 		status.Services = append(status.Services, traffic)
 	}
+	elsewhere := 0
+	for _, in := range p.Instances {
+		if !in.Owned && in.Live && (in.Record == nil || in.Record.Routing != guard.Withhold) {
+			elsewhere++
+		}
+	}
 	for key, in := range p.instances {
 		record, owned := p.Routing.Record(key, now)
 		if !owned {
@@ -102,7 +113,10 @@ func (p *pool) show(status *client.Status, history bool, now time.Time) {
 		if p.Grants.Failing(key) && !slices.Contains([]guard.Reason{guard.ReasonOverride, guard.ReasonUnhealthy, guard.ReasonStandbyIdle, guard.ReasonLastResort}, record.Reason) {
 			record.Reason = guard.ReasonFailing
 		}
-		shown := client.Instance{Record: record, Since: guard.Stamp(in.Since), Registry: p.Registry, Observe: in.observe}
+		shown := client.Instance{Record: record, Since: guard.Stamp(in.Since), Registry: p.Registry, Observe: in.observe, ServingElsewhere: elsewhere}
+		if record.Reason == guard.ReasonOverride {
+			shown.Override = p.Instance(key).Override(now)
+		}
 		published := guard.Advertise
 		if in.record != nil {
 			published = in.record.Routing
@@ -119,6 +133,32 @@ func (p *pool) show(status *client.Status, history bool, now time.Time) {
 		}
 		status.Instances = append(status.Instances, shown)
 	}
+}
+
+// budgets gives each once, however many instances draw on it.
+func (p *pool) budgets(now time.Time) (budgets []client.Budget) {
+	places := map[*quota.Quota]int{}
+	for _, in := range p.Instances {
+		if !p.HasBudget() || in.Account == nil {
+			continue
+		}
+		for _, q := range in.Budgets() {
+			if _, listed := places[q]; !listed {
+				b := client.Budget{
+					Service: p.Service, Name: q.Name, Unit: q.Unit, Limit: q.Limit, Remaining: q.Left(now), Reserve: q.Limit * in.ReservePct() / 100,
+					WindowS: *q.WindowS, RenewsAt: guard.Stamp(q.RenewsAt(now)), Gradual: q.Gradual(),
+				}
+				if !q.OfService() {
+					b.Node, b.ResourceID = in.Node, in.ID
+				}
+				places[q], budgets = len(budgets), append(budgets, b)
+			}
+			if p.instances[in.Key].Used && !q.Charged() {
+				budgets[places[q]].NoAmounts = true
+			}
+		}
+	}
+	return budgets
 }
 
 // LiveRecords gives the live records of the instances of one pool that this daemon guards, and none if the loop is slow to say.

@@ -18,6 +18,7 @@ const maxCallerBytes = 64
 type waiter struct {
 	granting.Request
 	service string
+	arrived time.Time
 	// A grant counts once answered is closed, and stored has ended well.
 	answered chan struct{}
 	stored   *counts.Save
@@ -27,7 +28,7 @@ func newWaiter(r client.RouteRequest) (*waiter, error) {
 	reserve, errReserve := duration("reserve", r.Reserve, client.DefaultReserve, client.MaxReserve)
 	wait, errWait := duration("wait", r.Wait, 0, client.MaxWait)
 	r.Waits = wait > 0
-	w := &waiter{service: r.Service, answered: make(chan struct{}), Request: granting.Request{
+	w := &waiter{service: r.Service, arrived: time.Now(), answered: make(chan struct{}), Request: granting.Request{
 		Task: r.Task, Caller: r.Caller, Priority: r.Priority, Deadline: time.Now().Add(wait), Reserve: reserve, ID: "r-" + strings.ToLower(rand.Text()[:16]),
 	}}
 	switch {

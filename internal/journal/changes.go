@@ -4,12 +4,13 @@ import (
 	"slices"
 
 	"github.com/capsync/capsync/client"
+	"github.com/capsync/capsync/guard"
 )
 
 // The log keeps up to changesPerService changes of routing for one service, and changesInAll together.
 const changesPerService, changesInAll = 100, 1000
 
-// changeLog is the latest changes of routing. A service that flaps pushes out only its own.
+// changeLog is the latest changes of routing. A service or an instance that flaps pushes out only its own.
 type changeLog struct {
 	// entries is oldest first.
 	entries []loggedChange
@@ -36,16 +37,19 @@ func (l *changeLog) add(c client.Change) {
 	if *count <= changesPerService && len(l.entries) <= changesInAll {
 		return
 	}
-	// The oldest change of the service that has the most goes.
-	first := 0
-	for i, e := range l.entries {
-		if *e.ofService > *l.entries[first].ofService {
-			first = i
+	// In the service that has the most, the instance that has the most loses its oldest.
+	fullest := slices.MaxFunc(l.entries, func(a, b loggedChange) int { return *a.ofService - *b.ofService })
+	ofInstance, oldest, most := map[guard.Key]int{}, 0, 0
+	for i, e := range slices.Backward(l.entries) {
+		if e.ofService == fullest.ofService {
+			ofInstance[e.Key()]++
+			if n := ofInstance[e.Key()]; n >= most {
+				oldest, most = i, n
+			}
 		}
 	}
-	gone := l.entries[first]
-	if *gone.ofService--; *gone.ofService == 0 {
-		delete(l.counts, gone.Service)
+	if *fullest.ofService--; *fullest.ofService == 0 {
+		delete(l.counts, fullest.Service)
 	}
-	l.entries = slices.Delete(l.entries, first, first+1)
+	l.entries = slices.Delete(l.entries, oldest, oldest+1)
 }

@@ -37,3 +37,14 @@ func TestAFlappingServicePushesOutOnlyItsOwnChanges(t *testing.T) {
 		t.Errorf("of 2,000 services, kept %d changes and %d counts", len(log.entries), len(log.counts))
 	}
 }
+
+func TestAFlappingInstancePushesOutOnlyItsOwnChanges(t *testing.T) {
+	var log changeLog
+	log.add(client.Change{Service: "api", ResourceID: "quiet"})
+	for i := range 500 {
+		log.add(client.Change{Service: "api", ResourceID: "flapping", Status: i})
+	}
+	if e := log.entries; len(e) != 100 || e[0].ResourceID != "quiet" || e[1].Status != 401 || e[99].Status != 499 {
+		t.Errorf("kept %d, from %+v and %+v", len(e), e[0].Change, e[1].Change)
+	}
+}

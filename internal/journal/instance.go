@@ -8,6 +8,7 @@ import (
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/routing"
 	"github.com/capsync/capsync/internal/text"
 	"github.com/capsync/capsync/internal/timetable"
@@ -19,10 +20,26 @@ type Instance struct {
 	Key     guard.Key
 	// Since is when its routing began.
 	Since time.Time
+	// Used is true once it has had a grant, or has served a reported request.
+	Used bool
 
+	shown standing
+	// adopted is true until its first decision. withheld is true while the summary counts it as such.
+	adopted, withheld, failing bool
+	samples                    ring[sample]
+}
+
+// standing is the part of a record whose change gets an entry.
+type standing struct {
 	routing guard.Routing
-	// withheld is true while the summary counts it as such.
-	withheld, failing bool
+	standby bool
+	// overrideUntil is in Unix milliseconds, and tells one override from another.
+	overrideUntil int64
+}
+
+// standingOf takes an instance with no record to be advertised.
+func standingOf(r guard.Record) standing {
+	return standing{cmp.Or(r.Routing, guard.Advertise), r.Reason == guard.ReasonStandbyIdle, r.OverrideUntil.UnixMilli()}
 }
 
 // Log is a logger that names the instance.
@@ -32,11 +49,11 @@ func (in *Instance) Log() hclog.Logger {
 
 // Adopt carries on from the record that the registry shows. That is the zero record for an instance that is gone, or another daemon's.
 func (in *Instance) Adopt(r guard.Record, now time.Time) {
-	if in.routing == "" || cmp.Or(r.Routing, guard.Advertise) != in.routing {
+	if standingOf(r).routing != in.shown.routing {
 		// A record is written when something changes, so its reading is the best clue to when.
 		in.Since = timetable.Earliest(r.ObservedAt, now)
 	}
-	in.routing = r.Routing
+	in.shown, in.adopted = standingOf(r), true
 	in.countWithheld(r, now)
 }
 
@@ -56,34 +73,54 @@ func (in *Instance) countWithheld(r guard.Record, now time.Time) {
 	})
 }
 
-// Decided logs and counts a record, if it changes the routing.
-func (in *Instance) Decided(c routing.Change, now time.Time) (change client.Change, changed bool) {
-	r, from := c.Record, cmp.Or(in.routing, c.From)
+// Decided logs a record if it changes the instance's standing. It reports whether the routing is new.
+func (in *Instance) Decided(c routing.Change, quotas *quota.Instance, now time.Time) (change client.Change, rerouted bool) {
+	r, was, first := c.Record, in.shown, in.adopted
 	if in.countWithheld(r, now); r.Leaving {
 		return change, false
 	}
-	// An instance with no record was advertised already.
-	if in.routing = r.Routing; r.Routing == cmp.Or(from, guard.Advertise) {
+	in.shown, in.adopted = standingOf(r), false
+	if rerouted = r.Routing != was.routing; rerouted || in.shown.standby != was.standby {
+		in.Since = now
+	}
+	if o := quotas.Override(now); first && r.Reason == guard.ReasonOverride && o != nil {
+		in.Since = timetable.Earliest(in.Since, o.Since) // it may be older than this daemon
+	}
+	if in.shown == was {
 		return change, false
 	}
-	log := in.Log().With("routing", r.Routing, "reason", r.Reason, "directive", text.Clean(r.Directive))
+	change = explain(r, quotas, now)
+	if !first || c.From != "" {
+		change.From = was.routing
+	}
+	log := in.Log().With("routing", r.Routing, "reason", r.Reason, "why", text.Clean(change.Why))
 	if r.UnknownReason != "" {
-		log = log.With("unknown_reason", r.UnknownReason, "detail", text.Clean(r.Detail))
+		log = log.With("unknown_reason", r.UnknownReason)
 	}
 	if c.Observe {
 		log = log.With("observe", true)
 	}
-	if in.Since = now; from != "" {
-		log = log.With("from", from)
-	}
-	log.Info("routing changed")
-	change = client.Change{
-		At: now.UTC(), Service: r.Service, Node: r.Node, ResourceID: r.ResourceID,
-		From: from, To: r.Routing, Reason: r.Reason, Directive: r.Directive,
+	if change.From != "" {
+		log = log.With("from", change.From)
 	}
 	in.Service.journal.changes.add(change)
+	if !rerouted {
+		log.Info("routing stays, for a new reason")
+		return change, false
+	}
+	log.Info("routing changed")
 	in.Service.count(now, func(t *tally) { t.Changes++ })
 	return change, true
+}
+
+// Gone logs that an instance which this daemon guarded has left its pool.
+func (in *Instance) Gone(now time.Time) {
+	why := guard.ReasonGone.Text()
+	in.Log().Info("instance gone", "reason", guard.ReasonGone, "why", why, "from", in.shown.routing)
+	in.Service.journal.changes.add(client.Change{
+		At: now.UTC(), Service: in.Service.reported.Service, Node: in.Key.Node, ResourceID: in.Key.ID,
+		From: in.shown.routing, To: in.shown.routing, Reason: guard.ReasonGone, Why: why,
+	})
 }
 
 // SetFailing logs when the calls to it begin to fail, and when they stop.

@@ -9,9 +9,10 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/client"
+	"github.com/capsync/capsync/guard"
 )
 
-// Journal counts by service name, so it outlasts pools and reloads. One goroutine uses it, and any may call Summary.
+// Journal counts by service name, so it outlasts reloads. One goroutine uses it, and any may call Summary.
 type Journal struct {
 	since   time.Time
 	changes changeLog
@@ -49,6 +50,16 @@ func (t *tally) advance(now time.Time) {
 	}
 }
 
+// Forget drops the totals of a service that is gone.
+func (j *Journal) Forget(service string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	delete(j.tallies, service)
+}
+
+// Began is when the daemon started.
+func (j *Journal) Began() time.Time { return guard.Stamp(j.since) }
+
 // Summary gives the totals.
 func (j *Journal) Summary(now time.Time) client.Summary {
 	j.mu.Lock()
@@ -61,7 +72,7 @@ func (j *Journal) Summary(now time.Time) client.Summary {
 		services = append(services, s)
 	}
 	slices.SortFunc(services, func(a, b client.ServiceSummary) int { return cmp.Compare(a.Service, b.Service) })
-	return client.Summary{Services: services, Since: j.since.UTC().Truncate(time.Millisecond)}
+	return client.Summary{Services: services, Since: j.Began()}
 }
 
 // Changes gives the latest changes of routing of some services, newest first.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/journal"
+	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/routing"
 )
 
@@ -18,8 +19,10 @@ func TestOnlyWantOfRoomCountsAsTimeWithheld(t *testing.T) {
 		began := time.Now()
 		j := journal.New(began)
 		in := journal.Instance{Service: j.Service("api", false, hclog.NewNullLogger()), Key: guard.Key{ID: "a"}}
-		in.Decided(routing.Change{Record: guard.Record{Routing: guard.Withhold, Reason: reason}}, began)
-		in.Decided(routing.Change{Record: guard.Record{Routing: guard.Advertise, Reason: guard.ReasonHeadroomOK}}, began.Add(10*time.Second))
+		quotas := &quota.Instance{Pool: &quota.Pool{}, Account: &quota.Account{}}
+		in.Adopt(guard.Record{}, began)
+		in.Decided(routing.Change{Record: guard.Record{Routing: guard.Withhold, Reason: reason}}, quotas, began)
+		in.Decided(routing.Change{Record: guard.Record{Routing: guard.Advertise, Reason: guard.ReasonHeadroomOK}}, quotas, began.Add(10*time.Second))
 		if s := j.Summary(began.Add(time.Minute)).Services[0]; s.WithheldS != wantS || s.Changes != 2 {
 			t.Errorf("after 10 s out as %s, the summary is %+v", reason, s)
 		}

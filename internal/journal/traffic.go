@@ -19,6 +19,8 @@ const (
 	lateAfter = 5 * time.Second
 	// An instance is bypassed from so many late requests on, until there has been none for bypassLasts.
 	bypassedFrom, bypassLasts = 10, time.Minute
+	// Bare 503s are many from so many on, until there has been none for bareLasts.
+	bareFrom, bareLasts = 10, 5 * time.Minute
 )
 
 // Service is the part of the journal about one pool.
@@ -31,18 +33,22 @@ type Service struct {
 	reported client.Service
 	// expectedSince is zero unless some instance takes reports. unansweredSince is the time of the first grant since the last report.
 	expectedSince, unansweredSince time.Time
-	bypasses                       map[guard.Key]bypass
+	// bypasses has each instance's late requests.
+	bypasses map[guard.Key]run
+	bare503s run
+	// demand is nil until a caller asks for room.
+	demand *demand
 }
 
-// bypass counts an instance's late requests, the last of which came at some time.
-type bypass struct {
+// run counts requests of one kind, the last of which came at some time.
+type run struct {
 	requests uint64
 	at       time.Time
 }
 
 // Service begins the part about a pool.
 func (j *Journal) Service(name string, byGrants bool, log hclog.Logger) *Service {
-	return &Service{journal: j, log: log, byGrants: byGrants, reported: client.Service{Service: name}, bypasses: map[guard.Key]bypass{}}
+	return &Service{journal: j, log: log, byGrants: byGrants, reported: client.Service{Service: name}, bypasses: map[guard.Key]run{}}
 }
 
 func (s *Service) count(now time.Time, change func(*tally)) {
@@ -65,8 +71,8 @@ func (s *Service) ExpectReports(expected bool, now time.Time) {
 }
 
 // Granted starts the wait for a report.
-func (s *Service) Granted(now time.Time) {
-	s.unansweredSince = timetable.Earliest(s.unansweredSince, now)
+func (in *Instance) Granted(now time.Time) {
+	in.Used, in.Service.unansweredSince = true, timetable.Earliest(in.Service.unansweredSince, now)
 }
 
 // Reported counts some requests to the instance. obeyedBy is the latest time at which clients can have heard of the routing
@@ -75,6 +81,7 @@ func (in *Instance) Reported(requests, refusals uint64, obeyedBy, now time.Time)
 	s := in.Service
 	s.reported.LastReportAt, s.reported.Silent, s.unansweredSince = now.UTC(), false, time.Time{}
 	s.reported.Requests, s.reported.Refusals = s.reported.Requests+requests, s.reported.Refusals+refusals
+	in.Used = in.Used || requests > refusals
 	if in.withheld {
 		s.reported.RequestsWhileWithheld += requests
 		s.reported.RefusalsWhileWithheld += refusals
@@ -84,13 +91,20 @@ func (in *Instance) Reported(requests, refusals uint64, obeyedBy, now time.Time)
 			t.RequestsWhileWithheld, t.RefusalsWhileWithheld = t.RequestsWhileWithheld+requests, t.RefusalsWhileWithheld+refusals
 		}
 	})
-	if in.routing != guard.Withhold || obeyedBy.Sub(in.Since) <= lateAfter {
+	if in.shown.routing != guard.Withhold || obeyedBy.Sub(in.Since) <= lateAfter {
 		return
 	}
 	before := s.bypasses[in.Key].requests
-	if s.bypasses[in.Key] = (bypass{before + requests, now}); before < bypassedFrom && before+requests >= bypassedFrom {
+	if s.bypasses[in.Key] = (run{before + requests, now}); before < bypassedFrom && before+requests >= bypassedFrom {
 		in.Log().Warn("traffic keeps reaching a withheld instance: some client ignores the registry, "+
 			"or keeps its answers for longer than client_lag", "withheld_for", now.Sub(in.Since).Round(time.Second))
+	}
+}
+
+// Unexplained counts reported 503s that had no sign of a rate limit.
+func (s *Service) Unexplained(requests uint64, now time.Time) {
+	if requests > 0 {
+		s.bare503s = run{s.bare503s.requests + requests, now}
 	}
 }
 
@@ -100,6 +114,9 @@ func (s *Service) Watch(now time.Time) {
 		if now.Sub(b.at) > bypassLasts {
 			delete(s.bypasses, key)
 		}
+	}
+	if now.Sub(s.bare503s.at) > bareLasts {
+		s.bare503s = run{}
 	}
 	since := s.expectedSince
 	if s.byGrants {
@@ -116,6 +133,9 @@ func (s *Service) Watch(now time.Time) {
 // Traffic is what the reports have shown, if any are expected.
 func (s *Service) Traffic() (shown client.Service, expected bool) {
 	shown = s.reported
+	if s.bare503s.requests >= bareFrom {
+		shown.Bare503s = s.bare503s.requests
+	}
 	for key, b := range s.bypasses {
 		if b.requests >= bypassedFrom {
 			shown.Bypassed = append(shown.Bypassed, key.String())

@@ -6,9 +6,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/user"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/guard"
@@ -20,6 +23,7 @@ const (
 	// timeout is for each registry: in an incident, one of them may be down.
 	timeout     = 10 * time.Second
 	maxDuration = 30 * 24 * time.Hour
+	maxReason   = 200
 )
 
 // NotRegisteredError is why nothing was stored: no registry has what the override names.
@@ -33,7 +37,7 @@ func Actions() []string {
 }
 
 // Parse reads SERVICE [ID] ACTION. For clear, the override has no routing.
-func Parse(args []string, duration time.Duration) (guard.Override, error) {
+func Parse(args []string, duration time.Duration, reason string) (guard.Override, error) {
 	want, action := guard.Override{V: guard.RecordVersion, Service: args[0]}, strings.ToLower(args[len(args)-1])
 	if len(args) == 3 {
 		want.Instance = args[1]
@@ -46,10 +50,23 @@ func Parse(args []string, duration time.Duration) (guard.Override, error) {
 		return want, fmt.Errorf("the last argument is %q: it must be advertise, withhold or clear", action)
 	case duration <= 0 || duration > maxDuration:
 		return want, fmt.Errorf("--for is %v: it must be positive and at most %.0fh", duration, maxDuration.Hours())
+	case utf8.RuneCountInString(reason) > maxReason:
+		return want, fmt.Errorf("--reason has %d characters, more than the limit of %d", utf8.RuneCountInString(reason), maxReason)
 	case action != actionClear:
-		want.Routing, want.Until = guard.Routing(action), time.Now().Add(duration).UTC().Truncate(time.Millisecond)
+		want.Routing, want.Reason, want.Author = guard.Routing(action), strings.TrimSpace(reason), author()
+		want.Since, want.Until = guard.Stamp(time.Now()), guard.Stamp(time.Now().Add(duration))
 	}
 	return want, nil
+}
+
+// author is user@host, as far as the machine knows them. Under sudo, the user is the one who ran that.
+func author() string {
+	name := os.Getenv("SUDO_USER")
+	if me, err := user.Current(); name == "" && err == nil {
+		name = me.Username
+	}
+	host, _ := os.Hostname()
+	return strings.Trim(name+"@"+host, "@")
 }
 
 // Change is an override to store, or to clear if it has no routing.

@@ -2,9 +2,7 @@ package terminal
 
 import (
 	"fmt"
-	"slices"
 
-	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/internal/api"
 )
 
@@ -13,24 +11,17 @@ const queuesShown, callersNamed = 4, 5
 
 // queues says who waits for room, and each caller's share.
 func (v statusView) queues() (lines []string) {
-	queues := slices.DeleteFunc(slices.Clone(v.status.Queues), func(q client.Queue) bool { return v.service != "" && q.Service != v.service })
-	shown := queues
-	if v.screen.IsTerminal() {
-		shown = api.BusiestQueues(queues, queuesShown)
-	}
+	all := v.status.Queues
+	shown := api.BusiestQueues(all, v.screen.atMost(queuesShown, len(all)))
 	for _, q := range shown {
-		limit := len(q.Callers)
-		if v.screen.IsTerminal() {
-			limit = callersNamed
-		}
-		words := api.DescribeQueue(q, limit, v.now)
+		words := api.DescribeQueue(q, v.screen.atMost(callersNamed, len(q.Callers)), v.now)
 		lines = append(lines, v.screen.Labelled("Queue", Bold, words.Service+": "+words.Waiting)...)
 		for _, c := range words.Callers {
 			lines = append(lines, v.screen.Labelled("Caller", Bold, fmt.Sprintf("%s of %s: %.0f%% share, %s", c.Name, words.Service, c.SharePct, c.Waiting))...)
 		}
 	}
-	if hidden := len(queues) - len(shown); hidden > 0 {
-		lines = append(lines, v.screen.Labelled("Queue", Bold, fmt.Sprintf("and %d more: name a service to see its own", hidden))...)
+	if len(shown) > 0 {
+		lines = append(lines, v.screen.Labelled("Shares", Bold, "of the quota that was granted in about the last minute")...)
 	}
-	return lines
+	return append(lines, v.leftOut("Queue", len(all)-len(shown))...)
 }

@@ -38,6 +38,14 @@ func Of(w io.Writer) Screen {
 // IsTerminal is false for a pipe.
 func (s Screen) IsTerminal() bool { return s.width > 0 }
 
+// atMost is how many of so many things to show: a terminal gets up to a limit, and a pipe all.
+func (s Screen) atMost(limit, all int) int {
+	if s.IsTerminal() {
+		return limit
+	}
+	return all
+}
+
 // Style is an ANSI attribute.
 type Style string
 

@@ -43,7 +43,7 @@ func (s Screen) Status(status client.Status, service string, now time.Time) []st
 // It paints over the last frame without clearing it first, which would flicker.
 func (s Screen) StatusFrame(heading string, status client.Status, service string, fault error, now time.Time) string {
 	const home, eraseLine, eraseBelow = "\x1b[H", "\x1b[2K", "\x1b[J"
-	lines := append(s.Labelled(now.Format(time.TimeOnly), Bold, heading), "")
+	lines := append(s.Labelled(now.Format("15:04:05 MST"), Bold, heading), "")
 	if fault != nil {
 		cause, _, _ := strings.Cut(fault.Error(), "\n")
 		lines = append(lines, s.Labelled("Retrying", Red, cause)...)
@@ -60,11 +60,13 @@ func (v statusView) lines(n int) []string {
 		lines = append(v.table(shown).Lines(v.screen), "")
 	}
 	lines = append(lines, v.screen.Labelled("Instances", Bold, v.summary(n))...)
-	for _, o := range v.status.Overrides {
-		if v.service == "" || o.Service == v.service {
-			lines = append(lines, v.screen.Labelled("Override", Yellow, api.DescribeOverride(o, v.now))...)
-		}
+	for _, problem := range api.Shortages(v.status.Instances) {
+		lines = append(lines, v.screen.Labelled("Problem", Red, problem)...)
 	}
+	for _, o := range v.status.Overrides {
+		lines = append(lines, v.screen.Labelled("Override", Yellow, api.DescribeOverride(o, v.now))...)
+	}
+	lines = append(lines, v.budgets()...)
 	lines = append(lines, v.reports()...)
 	lines = append(lines, v.queues()...)
 	for _, r := range v.status.Registries {
@@ -96,10 +98,26 @@ func (v statusView) peers() []string {
 	return append(v.screen.Labelled("Peers", Bold, strings.Join(members, ", ")), v.screen.Labelled("Grants", st, line)...)
 }
 
+func (v statusView) budgets() (lines []string) {
+	all := v.status.Budgets
+	shown := api.DescribeBudgets(all, v.screen.atMost(servicesNamed, len(all)), v.now)
+	for _, b := range shown {
+		lines = append(lines, v.screen.Labelled("Budget", Bold, b.Name+": "+b.Left+", "+b.Renews)...)
+	}
+	return append(lines, v.leftOut("Budget", len(all)-len(shown))...)
+}
+
+func (v statusView) leftOut(label string, n int) []string {
+	if n == 0 {
+		return nil
+	}
+	return v.screen.Labelled(label, Bold, fmt.Sprintf("and %d more: a pipe gets them all", n))
+}
+
 // reports begins with the warnings, which a short screen must not cut off.
 func (v statusView) reports() (lines []string) {
-	services := slices.DeleteFunc(slices.Clone(v.status.Services), func(s client.Service) bool { return v.service != "" && s.Service != v.service })
-	for _, warning := range api.ReportWarnings(services) {
+	services := v.status.Services
+	for _, warning := range api.Warnings(v.status) {
 		lines = append(lines, v.screen.Labelled("Warning", Yellow, warning)...)
 	}
 	if v.screen.IsTerminal() && len(services) > servicesNamed {
@@ -137,18 +155,17 @@ type instanceColumn struct {
 
 func (v statusView) columns() []instanceColumn {
 	type in = *client.Instance
-	styles := map[guard.Routing]Style{guard.Advertise: Green, guard.Warn: Yellow, guard.Withhold: Red}
 	none := func(has func(client.Instance) bool) bool { return !slices.ContainsFunc(v.status.Instances, has) }
 	return slices.DeleteFunc([]instanceColumn{
 		{Column: Column{Title: "SERVICE", Shrinks: true}, cell: func(i in) Cell { return Cell{Text: i.Service} }},
 		{Column: Column{Title: "INSTANCE", Shrinks: true}, cell: func(i in) Cell { return Cell{Text: i.Key().String()} }},
 		{Column: Column{Title: "VERDICT", Worth: Extra}, cell: func(i in) Cell { return Cell{Text: string(i.Verdict)} }},
-		{Column: Column{Title: "ROUTING"}, cell: func(i in) Cell { return Cell{string(i.Routing), styles[i.Routing]} }},
+		{Column: Column{Title: "ROUTING"}, cell: routing},
 		{
 			Column: Column{Title: "SINCE", Right: true, Worth: Useful}, cell: func(i in) Cell { return Cell{Text: age(i.Since, v.now)} },
 			unused: none(func(i client.Instance) bool { return !i.Since.IsZero() }),
 		},
-		{Column: Column{Worth: Useful}, cell: func(i in) Cell { return Cell{v.bar(i), styles[i.Routing]} }},
+		{Column: Column{Worth: Useful}, cell: func(i in) Cell { return Cell{v.bar(i), routing(i).Style} }},
 		{Column: Column{Title: "HEADROOM", Right: true}, cell: headroom},
 		{Column: Column{Title: "NEEDS", Right: true, Worth: Useful}, cell: func(i in) Cell { return Cell{Text: fmt.Sprintf("%.1f%%", i.ThresholdPct)} }},
 		{
@@ -181,6 +198,13 @@ func (v statusView) table(instances []*client.Instance) *Table {
 func (v statusView) reason(in *client.Instance) Cell {
 	reason, notes := api.Explain(in, v.now)
 	return Cell{Text: strings.Join(append([]string{reason}, notes...), "; ")}
+}
+
+func routing(in *client.Instance) Cell {
+	if in.Reason == guard.ReasonStandbyIdle {
+		return Cell{Text: "standby"}
+	}
+	return Cell{string(in.Routing), map[guard.Routing]Style{guard.Advertise: Green, guard.Warn: Yellow, guard.Withhold: Red}[in.Routing]}
 }
 
 func headroom(in *client.Instance) Cell {
@@ -246,11 +270,7 @@ func (v statusView) summary(shown int) string {
 	if total == 0 {
 		return "none that this daemon guards"
 	}
-	counts := map[guard.Routing]int{}
-	for i := range v.status.Instances {
-		counts[v.status.Instances[i].Routing]++
-	}
-	line := fmt.Sprintf("%d advertise, %d warn, %d withhold", counts[guard.Advertise], counts[guard.Warn], counts[guard.Withhold])
+	line := api.DescribeStates(v.status.Instances)
 	if shown < total {
 		line += fmt.Sprintf(" (the worst %d are shown)", shown)
 	}
@@ -266,10 +286,6 @@ func (v statusView) registry(r client.Registry) []string {
 		state, st = "ready, but: "+r.Problem, Yellow
 	}
 	lines := v.screen.Labelled("Registry", st, r.Name+" is "+state)
-	limit := len(r.Owners)
-	if v.screen.IsTerminal() {
-		limit = servicesNamed
-	}
 	if v.service != "" {
 		owner := r.Owners[v.service]
 		if owner == "" {
@@ -277,7 +293,7 @@ func (v statusView) registry(r client.Registry) []string {
 		}
 		r.Members, r.Owners = []string{owner}, map[string]string{v.service: owner}
 	}
-	for _, line := range api.DescribeOwners(r, limit) {
+	for _, line := range api.DescribeOwners(r, v.screen.atMost(servicesNamed, len(r.Owners))) {
 		lines = append(lines, v.screen.Labelled("Member", Bold, line)...)
 	}
 	return lines

@@ -10,6 +10,7 @@ import (
 	"github.com/rivo/uniseg"
 
 	"github.com/capsync/capsync/client"
+	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/api/apitest"
 )
 
@@ -21,10 +22,12 @@ func TestStatusInAPipeHasEverything(t *testing.T) {
 api      n1/api-1  CAPACITY_VERIFIED      advertise  #|#######..     80.0%  10.0%  probe     enough headroom; probe interval stretched to 12s by max_quota_pct
 api      n1/api-2  INSUFFICIENT_HEADROOM  withhold   .|.........      2.0%  10.0%  report    headroom below the threshold
 api      n1/api-3  LIVENESS_ONLY          warn       ???????????   unknown  10.0%  none      capacity unknown; no rate-limit headers; observed only: not published
-llm      n1/llm-1  CAPACITY_VERIFIED      withhold   #|#####....     55.0%  10.0%  count     set by an override, 1h0m0s left
+llm      n1/llm-1  CAPACITY_VERIFIED      withhold   #|#####....     55.0%  10.0%  count     set by an override, 1h0m0s left; “key rotation”, by ops@n1
 
-Instances: 1 advertise, 1 warn, 2 withhold
-Override: withhold llm-1 of llm, 1h0m0s left
+Instances: 1 advertised, 0 warned, 2 withheld, 1 observed
+Problem: no instance is serving in llm
+Override: withhold llm-1 of llm, 1h0m0s left: “key rotation”, by ops@n1
+Budget: llm: 412.5 of 1,500 usd left, renews in 5h0m0s
 Warning: no reports are arriving for llm: if there is traffic, check what sends them
 Warning: traffic still reaches n1/api-2 of api, withheld long ago: a client ignores the registry
 Requests: api: 1200 reported, 3 refused
@@ -35,6 +38,7 @@ Reports: 7 dropped (datagrams came faster than they were read)
 Queue: llm: 8 waiting, the longest for 1m0s
 Caller: batch of llm: 75% share, 8 waiting, the longest for 1m0s
 Caller: (unnamed) of llm: 25% share, none waiting
+Shares: of the quota that was granted in about the last minute
 Registry: consul is ready
 Member: a (this daemon) owns api, llm
 Member: b owns search
@@ -88,8 +92,8 @@ func TestATerminalShowsTheBusiestQueues(t *testing.T) {
 	if all := strings.Join(lines, "\n"); len(lines) > 30 || !strings.Contains(all, "(others) of svc-9: 95% share") || !strings.Contains(all, "and 6 more") {
 		t.Errorf("got:\n%s", all)
 	}
-	if lines := (statusView{status: status, service: "svc-0"}).queues(); len(lines) != 101 {
-		t.Errorf("a pipe got %d lines for one service of 100 callers", len(lines))
+	if lines := (statusView{status: status}).queues(); len(lines) != 1011 {
+		t.Errorf("a pipe got %d lines for ten services of 100 callers", len(lines))
 	}
 }
 
@@ -131,6 +135,20 @@ func TestStatusShowsSinceWeightsAndPeers(t *testing.T) {
 	want("this daemon grants")
 	status.Peers.Granter, status.Peers.Problem = "", "permission denied"
 	want("no daemon grants until one takes over, but: permission denied")
+}
+
+func TestStatusShowsLearnedLimitsAndSlots(t *testing.T) {
+	for want, q := range map[string]guard.Quota{
+		"learned limit: 85 requests in 5s":      {Unit: "requests", Limit: 85, WindowS: new(5.0), Evidence: guard.EvidenceLearned},
+		"learned limit: 3 calls at once, 2 now": {Unit: "concurrency", Limit: 3, Remaining: 1, Evidence: guard.EvidenceLearned},
+		"5 of 8 slots busy":                     {Unit: "concurrency", Limit: 8, Remaining: 3, WindowS: new(0.0)},
+	} {
+		in := apitest.Instance("api", "api-1", -1)
+		in.Quotas = []guard.Quota{q}
+		if got := (Screen{}).Status(client.Status{Instances: []client.Instance{in}}, "", time.Now())[1]; !strings.HasSuffix(got, want) {
+			t.Errorf("want %q in: %s", want, got)
+		}
+	}
 }
 
 func TestTheSummarySaysWhatItsFiguresMean(t *testing.T) {

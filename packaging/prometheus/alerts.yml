@@ -43,6 +43,22 @@ groups:
         annotations:
           summary: Traffic still reaches {{ $value }} of the withheld instances of {{ $labels.service }}. A client ignores the registry, or keeps its answers too long.
 
+      - alert: CapsyncBudgetRunningOut
+        # Grants stop at the reserve. The last hour's pace must reach that before the budget renews, or it is there already.
+        # So that one busy hour of a month is no alarm, a quarter must be spent, and more than the window's share so far.
+        expr: |
+          capsync_budget_remaining
+            + clamp_max(deriv(capsync_budget_remaining[1h]), 0) * (capsync_budget_renewal_timestamp_seconds - time())
+            < capsync_budget_reserve + 0.01 * capsync_budget_limit
+          and
+          (capsync_budget_remaining - capsync_budget_reserve) / (capsync_budget_limit - capsync_budget_reserve)
+            < clamp_max((capsync_budget_renewal_timestamp_seconds - time()) / capsync_budget_window_seconds, 0.75)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The budget {{ $labels.quota }} of {{ $labels.service }} will run out before it renews. Raise its limit or spend less. "capsync status" says what is left.
+
       - alert: CapsyncDown
         expr: up{job="capsync"} == 0 or capsync_loop_responsive == 0 or absent(up{job="capsync"})
         for: 2m

@@ -63,6 +63,52 @@ tests:
           - exp_labels: {severity: warning, service: api}
             exp_annotations: {summary: 'Traffic still reaches 3 of the withheld instances of api. A client ignores the registry, or keeps its answers too long.'}
 
+  - name: a budget that won't last until it renews
+    interval: 1m
+    input_series:
+      # These renew at noon of a day's window: one spends 60 an hour, one 12, and one has stopped at its reserve.
+      - {series: 'capsync_budget_remaining{service="runaway", quota="usd"}', values: 500-1x130}
+      - {series: 'capsync_budget_limit{service="runaway", quota="usd"}', values: 1000x130}
+      - {series: 'capsync_budget_reserve{service="runaway", quota="usd"}', values: 100x130}
+      - {series: 'capsync_budget_window_seconds{service="runaway", quota="usd"}', values: 86400x130}
+      - {series: 'capsync_budget_renewal_timestamp_seconds{service="runaway", quota="usd"}', values: 43200x130}
+      - {series: 'capsync_budget_remaining{service="lasting", quota="usd"}', values: 480-0.2x130}
+      - {series: 'capsync_budget_limit{service="lasting", quota="usd"}', values: 1000x130}
+      - {series: 'capsync_budget_reserve{service="lasting", quota="usd"}', values: 100x130}
+      - {series: 'capsync_budget_window_seconds{service="lasting", quota="usd"}', values: 86400x130}
+      - {series: 'capsync_budget_renewal_timestamp_seconds{service="lasting", quota="usd"}', values: 43200x130}
+      - {series: 'capsync_budget_remaining{service="spent", quota="usd"}', values: 103x130}
+      - {series: 'capsync_budget_limit{service="spent", quota="usd"}', values: 1000x130}
+      - {series: 'capsync_budget_reserve{service="spent", quota="usd"}', values: 100x130}
+      - {series: 'capsync_budget_window_seconds{service="spent", quota="usd"}', values: 86400x130}
+      - {series: 'capsync_budget_renewal_timestamp_seconds{service="spent", quota="usd"}', values: 43200x130}
+      # A busy hour at the start of a month, and one in a month that is well behind its budget.
+      - {series: 'capsync_budget_remaining{service="early", quota="usd"}', values: 1000-1x130}
+      - {series: 'capsync_budget_limit{service="early", quota="usd"}', values: 1000x130}
+      - {series: 'capsync_budget_reserve{service="early", quota="usd"}', values: 100x130}
+      - {series: 'capsync_budget_window_seconds{service="early", quota="usd"}', values: 2592000x130}
+      - {series: 'capsync_budget_renewal_timestamp_seconds{service="early", quota="usd"}', values: 2592000x130}
+      - {series: 'capsync_budget_remaining{service="thrifty", quota="usd"}', values: 700-0.5x130}
+      - {series: 'capsync_budget_limit{service="thrifty", quota="usd"}', values: 1000x130}
+      - {series: 'capsync_budget_reserve{service="thrifty", quota="usd"}', values: 100x130}
+      - {series: 'capsync_budget_window_seconds{service="thrifty", quota="usd"}', values: 2592000x130}
+      - {series: 'capsync_budget_renewal_timestamp_seconds{service="thrifty", quota="usd"}', values: 864000x130}
+      # A sliding window that gives back as much as is spent.
+      - {series: 'capsync_budget_remaining{service="steady", quota="usd"}', values: 400x130}
+      - {series: 'capsync_budget_limit{service="steady", quota="usd"}', values: 1000x130}
+      - {series: 'capsync_budget_reserve{service="steady", quota="usd"}', values: 100x130}
+      - {series: 'capsync_budget_window_seconds{service="steady", quota="usd"}', values: 86400x130}
+      - {series: 'capsync_budget_renewal_timestamp_seconds{service="steady", quota="usd"}', values: 86400+60x130}
+    alert_rule_test:
+      - {alertname: CapsyncBudgetRunningOut, eval_time: 5m}
+      - alertname: CapsyncBudgetRunningOut
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: {severity: warning, service: runaway, quota: usd}
+            exp_annotations: {summary: 'The budget usd of runaway will run out before it renews. Raise its limit or spend less. "capsync status" says what is left.'}
+          - exp_labels: {severity: warning, service: spent, quota: usd}
+            exp_annotations: {summary: 'The budget usd of spent will run out before it renews. Raise its limit or spend less. "capsync status" says what is left.'}
+
   - name: a daemon that is down or stuck
     interval: 1m
     input_series:

@@ -16,6 +16,7 @@ import (
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/api"
+	"github.com/capsync/capsync/internal/journal"
 	"github.com/capsync/capsync/internal/report"
 )
 
@@ -88,15 +89,22 @@ func (d *Daemon) Status(_ context.Context, q client.Query) (s client.Status, err
 	if q.Service == "" && (q.History || !slices.ContainsFunc(s.Instances, func(in client.Instance) bool { return in.History != nil })) {
 		return s, nil
 	}
-	s.Instances = slices.DeleteFunc(slices.Clone(s.Instances), func(in client.Instance) bool {
-		return q.Service != "" && in.Service != q.Service
-	})
+	s.Instances = only(q, s.Instances, func(in client.Instance) string { return in.Service })
+	s.Overrides = only(q, s.Overrides, func(o guard.Override) string { return o.Service })
+	s.Budgets = only(q, s.Budgets, func(b client.Budget) string { return b.Service })
+	s.Services = only(q, s.Services, func(s client.Service) string { return s.Service })
+	s.Queues = only(q, s.Queues, func(q client.Queue) string { return q.Service })
 	if !q.History {
 		for i := range s.Instances {
 			s.Instances[i].History = nil
 		}
 	}
 	return s, nil
+}
+
+// only is a copy with what the query asks for.
+func only[T any](q client.Query, all []T, serviceOf func(T) string) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return q.Service != "" && serviceOf(item) != q.Service })
 }
 
 // Summary implements api.Daemon. It has the services of the status, with nothing counted.
@@ -107,6 +115,28 @@ func (d *Daemon) Summary() (s client.Summary) {
 		}
 	})
 	return s
+}
+
+// Timeline implements api.Daemon. It has the sparkline of each instance, and no waits.
+func (d *Daemon) Timeline(_ context.Context, service string, keys []guard.Key) (t journal.Timeline, err error) {
+	now := time.Now()
+	part := journal.New(now).Service(service, false, hclog.NewNullLogger())
+	var instances []*journal.Instance
+	d.locked(func() {
+		for _, key := range keys {
+			at := slices.IndexFunc(d.status.Instances, func(in client.Instance) bool { return in.Service == service && in.Key() == key })
+			if at < 0 {
+				continue // the test has set another status since
+			}
+			shown := d.status.Instances[at]
+			in := &journal.Instance{Service: part, Key: key}
+			for i, pct := range shown.History {
+				in.Sample(float64(pct), shown.ThresholdPct, now.Add(time.Duration(i+1-len(shown.History))*10*time.Second))
+			}
+			instances = append(instances, in)
+		}
+	})
+	return part.Timeline(instances, now), nil
 }
 
 // Route implements api.Daemon.
@@ -245,7 +275,10 @@ func Busy() client.Status {
 			{Name: "consul", Ready: true, Member: "a", Members: []string{"a", "b"}, Owners: map[string]string{"api": "a", "llm": "a", "search": "b"}},
 			{Name: "etcd", Problem: "permission denied"},
 		},
-		Overrides: []guard.Override{{V: 1, Service: "llm", Instance: "llm-1", Routing: guard.Withhold, Until: now.Add(time.Hour)}},
+		Overrides: []guard.Override{{V: 1, Service: "llm", Instance: "llm-1", Routing: guard.Withhold, Until: now.Add(time.Hour), Reason: "key rotation", Author: "ops@n1"}},
+		Budgets: []client.Budget{
+			{Service: "llm", Name: "usd", Unit: "usd", Limit: 1500, Remaining: 412.504, Reserve: 150, WindowS: 86400, RenewsAt: now.Add(5 * time.Hour)},
+		},
 		Changes: []client.Change{
 			{At: now, Service: "api", Node: "n1", ResourceID: "api-2", From: guard.Advertise, To: guard.Withhold, Reason: guard.ReasonLowHeadroom},
 		},
@@ -259,5 +292,6 @@ func Busy() client.Status {
 		{Caller: "batch", Waiting: 8, WaitingSince: now.Add(-time.Minute), SharePct: 75}, {SharePct: 25},
 	}}}
 	held.Routing, held.Reason, held.OverrideUntil = guard.Withhold, guard.ReasonOverride, s.Overrides[0].Until
+	held.Override = &s.Overrides[0]
 	return s
 }

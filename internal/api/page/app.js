@@ -19,6 +19,7 @@ const longestPollMs = 5000;
 const [filter, attention] = [findInput("#filter"), findInput("#attention")];
 
 let paused = false;
+let stale = false;
 let timer = 0;
 let request = new AbortController();
 /** @type {{view: import("./view.js").View, at: Date} | undefined} */
@@ -51,7 +52,13 @@ function follow(delayMs = 0) {
   attention.checked = chosen.has("attention");
   for (const tile of findAll("#totals [data-state]")) tile.ariaPressed = String(tile.dataset.state === chosen.get("state"));
   schedule(paused ? undefined : delayMs);
-  if (paused && last) render(narrow(last.view, chosen), true);
+  if (paused || stale) showLast();
+}
+
+/** Filters the figures in hand, where the daemon has only newer ones or none. */
+function showLast() {
+  if (last) render(narrow(last.view, choices()), true);
+  if (stale) document.title = "(no answer) capsync";
 }
 
 /**
@@ -119,9 +126,9 @@ function showFault(message) {
 /** @param {string} why empty if the figures are fresh */
 function showStale(why) {
   setText(find("#fault"), why);
-  find("#live").classList.toggle("stale", why !== "");
-  if (!why) return;
-  document.title = "(no answer) capsync";
+  stale = find("#live").classList.toggle("stale", why !== "");
+  if (!stale) return;
+  showLast();
   showLink("withheld", "No answer");
 }
 
@@ -151,7 +158,7 @@ for (const tile of findAll("#totals button")) {
 }
 find("#pools").addEventListener("click", ({ target }) => {
   const service = target instanceof HTMLElement ? target.dataset.service : undefined;
-  if (service === undefined || paused) return;
+  if (service === undefined || paused || stale) return;
   const open = choices().getAll("open");
   choose({ open: open.includes(service) ? open.filter((other) => other !== service) : [...open, service] });
 });
@@ -175,5 +182,10 @@ document.addEventListener("keydown", (event) => {
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden && !paused && !isAsking()) schedule(0);
 });
+// Where the cards can't stand beside the pools, they stand above them, closed.
+const narrowWindow = matchMedia("(max-width: 1040px)");
+const placeCards = () => findAll("aside details").forEach((card) => card.toggleAttribute("open", !narrowWindow.matches));
+narrowWindow.addEventListener("change", placeCards);
+placeCards();
 window.addEventListener("hashchange", () => follow());
 follow();

@@ -2,12 +2,16 @@
 // The page's tools for drawing. Text enters only through textContent, and an element
 // stays with its item, so that a selection or the focus outlives a refresh.
 
-const timeOfDay = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" }).format;
-const dayAndTime = new Intl.DateTimeFormat("en", { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" }).format;
+/** @param {Intl.DateTimeFormatOptions} more */
+const timeFormat = (more) => new Intl.DateTimeFormat("en", { hour: "2-digit", minute: "2-digit", hourCycle: "h23", ...more }).format;
+const timeOfDay = timeFormat({ second: "2-digit", timeZoneName: "short" });
+const dayAndTime = timeFormat({ month: "short", day: "numeric", timeZoneName: "short" });
+export const minute = timeFormat({});
+export const zone = () => timeOfDay().split(" ").at(-1);
 export const number = new Intl.NumberFormat("en").format;
 
 /**
- * A moment by the reader's clock, with its day unless that is today.
+ * A moment by the reader's clock, with its zone, and its day unless that is today.
  * @param {string | Date} moment
  */
 export function clock(moment) {
@@ -94,6 +98,20 @@ export function repeat(parent, template, items = [], draw, keyOf = (_, index) =>
     if (element === next) next = element.nextElementSibling;
     else parent.insertBefore(element, next);
   }
+}
+
+/**
+ * Draws, and then scrolls so that the pool that the reader is at stays where it was: the one under the pointer, or else the first in a scrolled window.
+ * @param {() => void} draw
+ */
+export function keepingPlace(draw) {
+  const pools = findAll(".pool");
+  const anchor = pools.find((pool) => pool.matches(":hover")) ?? pools.find((pool) => scrollY > 0 && pool.getBoundingClientRect().top >= 0);
+  const before = anchor?.getBoundingClientRect().top ?? 0;
+  const rows = anchor?.querySelectorAll(".row").length;
+  draw();
+  // One whose own rows have changed may have gone up or down the list, and to follow it would move all the others.
+  if (anchor?.isConnected && anchor.querySelectorAll(".row").length === rows) scrollBy(0, anchor.getBoundingClientRect().top - before);
 }
 
 /**

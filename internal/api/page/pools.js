@@ -1,11 +1,12 @@
 // @ts-check
 // Draws the pools and their instances.
 
+import { pathOf } from "./charts.js";
 import { clock, find, linkTo, number, repeat, setText, setTexts, unbroken } from "./dom.js";
 
 /** @typedef {import("./view.js").State} State */
 
-const spark = { width: 87, height: 30, readings: 30 };
+const sparkReadings = 30;
 
 /** @param {import("./view.js").View} view */
 export function drawPools({ pools, scope }) {
@@ -21,10 +22,12 @@ function drawPool(element, pool, alone) {
   const { service, all, rows = [] } = pool;
   const summary = [
     `${number(pool.serving)} of ${number(pool.total - (all.standby ?? 0))} serving`,
+    pool.elsewhere && `${number(pool.elsewhere)} serving elsewhere`,
     all.standby && `${number(all.standby)} on standby`,
     pool.waiting && `${number(pool.waiting)} waiting for room`,
     pool.traffic,
   ];
+  element.classList.toggle("empty", pool.serving + pool.elsewhere === 0);
   element.classList.toggle("listed", rows.length > 0);
   setTexts(element, {
     service: pool.name,
@@ -84,25 +87,10 @@ function drawRow(element, row, service) {
  * @param {number} threshold
  */
 function drawSpark(svg, history, threshold) {
-  /** @param {number} i */
-  const x = (i) => spark.width - ((history.length - 1 - i) * spark.width) / (spark.readings - 1);
-  /** @param {number} pct */
-  const y = (pct) => (spark.height * (1 - pct / 100)).toFixed(1);
-  let line = "";
-  let area = "";
-  history.forEach((pct, i) => {
-    if (pct < 0) return;
-    const point = `${x(i)} ${y(pct)}`;
-    if (!(history[i - 1] >= 0)) {
-      line += `M${point}`;
-      area += `M${x(i)} ${spark.height}`;
-    }
-    line += `L${point}`;
-    area += history[i + 1] >= 0 ? `L${point}` : `L${point}V${spark.height}Z`;
-  });
-  find(".line", svg).setAttribute("d", line);
-  find(".area", svg).setAttribute("d", area);
-  find(".level", svg).setAttribute("d", `M0 ${y(threshold)}H${spark.width}`);
+  const values = [...Array(sparkReadings - history.length).fill(-1), ...history];
+  find(".line", svg).setAttribute("d", pathOf(values, 100));
+  find(".area", svg).setAttribute("d", pathOf(values, 100, true));
+  find(".level", svg).setAttribute("d", `M0 ${100 - threshold}H${sparkReadings}`);
   const known = history.filter((pct) => pct >= 0);
   svg.setAttribute("aria-label", known.length
     ? `Recent headroom: between ${Math.min(...known)}% and ${Math.max(...known)}%`

@@ -1,7 +1,8 @@
 // @ts-check
 // Draws a view into the page: the headline, the totals and the cards beside the pools.
 
-import { clock, counted, find, findAll, keepingFocus, linkTo, number, repeat, setText, setTexts, unbroken } from "./dom.js";
+import { drawCharts } from "./charts.js";
+import { clock, counted, find, findAll, keepingFocus, keepingPlace, linkTo, number, repeat, setText, setTexts, unbroken } from "./dom.js";
 import { drawPools } from "./pools.js";
 
 /** @typedef {import("./view.js").View} View */
@@ -9,23 +10,24 @@ import { drawPools } from "./pools.js";
 
 /**
  * @param {View} view
- * @param {boolean} paused
+ * @param {boolean} frozen whether the view is an old one
  */
-export function render(view, paused) {
-  keepingFocus(() => {
+export function render(view, frozen) {
+  keepingPlace(() => keepingFocus(() => {
     setText(find("#version"), view.version);
     drawScope(view);
     drawHeadline(view);
     repeat(find("#problems"), "#alert", view.problems, setText);
     repeat(find("#warnings"), "#alert", view.warnings, setText);
     drawTotals(view);
+    drawCharts(view);
     drawPools(view);
-    setText(find("#shown"), paused ? "Paused: the filter searches only the rows that were listed." : describeShown(view));
-    find("#more").hidden = paused || !view.next_rows;
-    for (const fold of findAll(".fold")) fold.ariaDisabled = String(paused);
+    setText(find("#shown"), frozen ? "The figures stand still, so the filter searches only the rows that were listed." : describeShown(view));
+    find("#more").hidden = frozen || !view.next_rows;
+    for (const fold of findAll(".fold")) fold.ariaDisabled = String(frozen);
     repeat(find("#elsewhere"), "#line", view.total > 0 ? view.elsewhere : [], setText);
     drawCards(view);
-  });
+  }));
 }
 
 /** @param {View} view */
@@ -48,6 +50,12 @@ const faults = ({ all, problems = [] }) => [
 ].filter(Boolean);
 
 /**
+ * The instance whose own page this is.
+ * @param {View} view
+ */
+const ownRow = ({ scope, total, pools }) => (scope?.[1] && total === 1 ? pools?.[0]?.rows?.[0] : undefined);
+
+/**
  * @param {View} view
  * @returns {[tone: State, title: string, detail: string]}
  */
@@ -56,6 +64,8 @@ function headline(view) {
   const wrong = faults(view).join(", ");
   const tone = all.withheld || view.problems ? "withheld" : "warned";
   if (view.missing) return ["standby", "Not found", view.missing];
+  const own = ownRow(view);
+  if (own) return [own.state, `${own.name}: ${own.label}`, `${[own.reason, own.notes].filter(Boolean).join("; ")}${own.since ? `. Since ${clock(own.since)}` : ""}.`];
   if (total === 0) {
     const why = elsewhere.join(" ") || "This daemon guards no instance. Check the service blocks of its config.";
     return wrong ? [tone, wrong, elsewhere.join(" ")] : ["standby", elsewhere.length ? "Guarded elsewhere" : "Nothing to guard", why];
@@ -72,7 +82,16 @@ function headline(view) {
 function drawHeadline(view) {
   const [tone, title, detail] = headline(view);
   const [first] = faults(view);
-  document.title = first ? `(${first}) capsync` : "capsync";
+  const own = ownRow(view);
+  document.title = own ? `(${title}) capsync` : first ? `(${first}) capsync` : "capsync";
+  const { withheld = [] } = own ? {} : view;
+  repeat(find("#withheld .names"), "#named", [...withheld.entries()], (link, [i, { name, service, of }]) => {
+    setTexts(link, { name, service: of === withheld[i + 1]?.of || view.services === 1 ? "" : of });
+    link.setAttribute("href", linkTo({ service, instance: name }));
+  });
+  const more = (view.all.withheld ?? 0) - withheld.length;
+  setText(find("#withheld .others"), more ? ` and ${number(more)} more.` : ".");
+  find("#withheld").hidden = withheld.length === 0;
   find("#headline").dataset.state = tone;
   setTexts(find("#headline"), { title: unbroken(title), detail });
   const { observed = 0 } = view.all;
@@ -80,8 +99,8 @@ function drawHeadline(view) {
 }
 
 /** @param {View} view */
-function drawTotals({ all, total, services }) {
-  find("#totals").hidden = find("search").hidden = total === 0;
+function drawTotals({ all, total, services, scope }) {
+  find("#totals").hidden = find("search").hidden = total === 0 || scope?.[1] !== undefined;
   setText(find("#services"), `in ${counted(services, "service")}`);
   for (const tile of findAll("#totals button")) {
     const state = /** @type {State | undefined} */ (tile.dataset.state);
@@ -105,15 +124,33 @@ function describeShown({ total, matched, missing, rows_left_out, pools_left_out,
 
 /** @param {View} view */
 function drawCards(view) {
-  repeat(find("#overrides"), "#line", view.overrides, (line, { text, until }) => setText(line, until ? `${text}, until ${clock(until)}` : text));
+  repeat(find("#overrides"), "#line", view.overrides, (line, { text, since, until }) => {
+    setText(line, [text, since && `set at ${clock(since)}`, until && `until ${clock(until)}`].filter(Boolean).join(", "));
+  });
+  repeat(find("#budgets"), "#budget", view.budgets, drawBudget);
   repeat(find("#queues"), "#queue", view.queues, drawQueue);
   repeat(find("#reports"), "#line", view.reports, setText);
   repeat(find("#registries"), "#system", view.registries, drawSystem);
   repeat(find("#peers"), "#system", view.peers && [view.peers], drawSystem);
   repeat(find("#changes"), "#changed", view.changes, drawChanges, (changes) => changes.service);
   const more = view.changed_left_out;
-  setText(find("#changes-note"), more ? `Not shown: ${counted(more, "more service")} that changed earlier. Filter to find them.` : "None to show.");
-  find("#changes-note").hidden = view.changes !== undefined && !more;
+  setText(find("#changes-note"), [
+    !view.changes && "None to show.",
+    more && `Not shown: ${counted(more, "more service")} that changed earlier. Filter to find them.`,
+    view.started_at && `The daemon started at ${clock(view.started_at)}. Earlier changes are only in its log.`,
+  ].filter(Boolean).join(" "));
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {import("./view.js").Budget} budget
+ */
+function drawBudget(element, { name, left, left_pct, reserve_pct, renews, renews_at }) {
+  element.dataset.state = left_pct <= reserve_pct + 1 ? "withheld" : "advertised";
+  setTexts(element, { name, left, renews: renews_at ? `${renews}, at ${clock(renews_at)}` : renews });
+  find(".bar", element).hidden = name === "";
+  find(".fill", element).style.width = `${left_pct}%`;
+  find(".mark", element).style.left = `${reserve_pct}%`;
 }
 
 /**
@@ -121,11 +158,11 @@ function drawCards(view) {
  * @param {import("./view.js").Changes} changes
  */
 function drawChanges(element, { service, name, changes, left_out }) {
-  setTexts(element, { service: name, earlier: left_out ? `and ${number(left_out)} earlier` : "" });
+  setTexts(element, { service: name, earlier: left_out ? `and ${number(left_out)} more` : "" });
   find(".service", element).setAttribute("href", linkTo({ service }));
-  repeat(find("ol", element), "#change", changes, (item, { at, name, from, state, label, reason, figures }) => {
+  repeat(find("ol", element), "#change", changes, (item, { at, name, from, state, label, reason, why }) => {
     item.dataset.state = state;
-    setTexts(item, { name, at: clock(at), from: `${from || "new"} →`, label, reason, figures });
+    setTexts(item, { name, at: clock(at), from: `${from || "new"} →`, label, reason, why });
     find(".at", item).setAttribute("datetime", at);
   }, (change) => `${change.at} ${change.name}`);
 }

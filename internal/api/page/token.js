@@ -39,6 +39,7 @@ export function onToken(send) {
     event.preventDefault();
     const token = field.value.trim();
     field.value = "";
+    if (token === "") return askForToken("That token is only spaces. Copy it again.");
     if (/\p{Cc}/u.test(token)) return askForToken("That token holds a control character. Copy it again.");
     // A header holds bytes: send UTF-8's, as curl would.
     offered = Array.from(new TextEncoder().encode(token), (byte) => String.fromCharCode(byte)).join("");

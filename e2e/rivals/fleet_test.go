@@ -155,15 +155,7 @@ func (t *trial) play() {
 	t.charged = t.counts().Tokens
 }
 
-func (t *trial) counts() (sum openaimock.Counts) {
-	for _, mock := range t.mocks {
-		c := mock.Counts()
-		sum.Admitted += c.Admitted
-		sum.Refused += c.Refused
-		sum.Tokens += c.Tokens
-	}
-	return sum
-}
+func (t *trial) counts() openaimock.Counts { return openaimock.Total(t.mocks) }
 
 // fleet is one contender's processes, for every scenario.
 type fleet struct {

@@ -15,8 +15,6 @@ import (
 	"syscall"
 	"text/tabwriter"
 	"time"
-
-	"github.com/capsync/capsync/e2e/agents/fleet"
 )
 
 func main() {
@@ -31,25 +29,25 @@ func main() {
 
 func run(ctx context.Context, out io.Writer, duration time.Duration) error {
 	fmt.Fprintf(out, "%d agents on OpenAI's SDK want %d%% of what three mock deployments allow (%d tokens a minute).\n",
-		fleet.Agents, fleet.OfferedPct, fleet.TokensPerMinute)
+		agents, offeredPct, tokensPerMinute)
 	fmt.Fprintf(out, "Running them for %v, with and without capsync...\n\n", duration)
 	var (
 		runs    sync.WaitGroup
-		results [2]fleet.Result
+		results [2]result
 		errs    [2]error
 	)
 	for i, guarded := range []bool{false, true} {
-		runs.Go(func() { results[i], errs[i] = fleet.Overload(ctx, guarded, duration) })
+		runs.Go(func() { results[i], errs[i] = overload(ctx, guarded, duration) })
 	}
 	runs.Wait()
 	if err := cmp.Or(errs[:]...); err != nil {
 		return err
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
-	fmt.Fprintln(table, "\t429s\ttokens used\tbilled probes\tinteractive calls failed\ttheir p95 wait")
+	fmt.Fprintln(table, "\t429s\ttokens used\tinteractive calls failed\ttheir p95 delay")
 	for i, name := range []string{"the SDK alone", "with capsync"} {
 		r := results[i]
-		fmt.Fprintf(table, "%s\t%d\t%.0f%%\t%d\t%d of %d\t%.2f s\n", name, r.Refused, r.UsedPct, r.Probes, r.Failed, r.Interactive, r.WaitP95.Seconds())
+		fmt.Fprintf(table, "%s\t%d\t%.0f%%\t%d of %d\t%.2f s\n", name, r.refused, r.usedPct, r.failed, r.interactive, r.delayP95.Seconds())
 	}
 	fmt.Fprintln(table, "\nTo do this with your own URLs, see docs/agents.md.")
 	return table.Flush()

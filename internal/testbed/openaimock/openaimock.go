@@ -94,6 +94,18 @@ func (s *Server) Counts() Counts {
 	return s.counts
 }
 
+// Total is what some servers have seen together.
+func Total(servers []*Server) (sum Counts) {
+	for _, s := range servers {
+		c := s.Counts()
+		sum.Admitted += c.Admitted
+		sum.Refused += c.Refused
+		sum.Unauthorized += c.Unauthorized
+		sum.Tokens += c.Tokens
+	}
+	return sum
+}
+
 // Spend takes tokens from a bucket that has them, as a caller elsewhere would. Counts leaves them out.
 func (s *Server) Spend(key, model string, tokens int) {
 	s.mu.Lock()

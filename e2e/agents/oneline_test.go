@@ -116,7 +116,7 @@ var withEachSDK = map[string]func(*pair){
 		p.tell("away", http.StatusTooManyRequests, map[string]string{"Retry-After": "40"})
 		p.Options.Wait = "50ms"
 		out := p.fails("has no room")
-		if !strings.Contains(out.Error, "home") && !strings.Contains(out.Error, "away") || strings.Contains(out.Error, "capsync_no_room") || len(p.asks()) != 1 {
+		if !strings.Contains(out.Error, "home") && !strings.Contains(out.Error, "away") || strings.Contains(out.Error, "capsync_error") || len(p.asks()) != 1 {
 			p.Errorf("after %d asks, the error is %q", len(p.asks()), out.Error)
 		}
 		p.went(0, 0)

@@ -31,6 +31,9 @@ class Attempt:
         self._headers: Mapping[str, str] = {}
         self.last_job = io.attend(reserve_s / 3, self.renew)
 
+    def age_s(self) -> float:
+        return time.monotonic() - self._sent
+
     def answered(self, response: httpx.Response) -> None:
         self._status = response.status_code
         self._headers = _outcome.reported(response.headers.items())
@@ -50,7 +53,7 @@ class Attempt:
         self.last_job(None)
         report = {**self._name, "status": self._status, "headers": self._headers, **fields}
         if "resource_id" in report:
-            report["age_s"] = time.monotonic() - self._sent
+            report["age_s"] = self.age_s()
         # With no reservation to end, a report needs an answer to tell of.
         if "reservation" in report or (self._name and report["status"]):
             await self.io.finish(lambda: self._daemon.report(self.io, report))

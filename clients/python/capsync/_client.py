@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Generic, TypeVar, cast, overload
 
 import httpx
 
-from . import _outcome
+from . import _httpx, _outcome
 from ._daemon import Daemon, Link, Room
 from ._endpoints import Endpoint, Target
 from ._io import IO, run
 from ._router import Memory, Need, Router
-from ._transport import Transport
 from ._wire import Options
 
 if TYPE_CHECKING:
@@ -136,12 +135,11 @@ class _Client(Generic[Default]):
         kind = next((kind for kind in type(inner).__mro__ if kind.__module__ in ("httpx", "httpx2")), None)
         if not kind or kind.__name__ not in ("Client", "AsyncClient"):
             raise TypeError(f"capsync sends through a client of httpx or httpx2, not a {type(inner).__name__}")
-        if isinstance(getattr(inner, "_transport", None), Transport):
+        if isinstance(inner, _httpx.Routed):
             raise ValueError("this client is on capsync already, so each call would ask twice: start from a plain one")
         io = self._daemon.link.blocking if kind.__name__ == "Client" else self._daemon.link.asyncio
         router = Router(self._daemon, self._memory, io, sys.modules[kind.__module__], inner, service, need, options)
-        same = {name: getattr(inner, name) for name in ("base_url", "headers", "params", "timeout")}
-        return kind(transport=Transport(router), **same)
+        return _httpx.client(router)
 
 
 class Capsync(_Client[httpx.Client]):

@@ -4,28 +4,22 @@ package agents
 
 import (
 	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/capsyncbed"
-	"github.com/capsync/capsync/internal/testbed/openaimock"
 )
 
-// Each of these makes a program of a snippet: it takes the key, then the snippet, and prints the model's name.
+// Each of these makes a program of a page's snippets: it takes the two keys, and then the snippets.
 const (
-	pythonAround = `openai_key = azure_key = %q
-tokens = 9
-request = {"model": "gpt-4o", "max_tokens": 8, "messages": [{"role": "user", "content": "ping"}]}
-%s
-print(completion.model)`
-	jsAround = `const openaiKey = %q, azureKey = openaiKey, tokens = 9;
-const request = {model: "gpt-4o", max_tokens: 8, messages: [{role: "user", content: "ping"}]};
-%s
-console.log(data.model);`
+	pythonAround = `openai_key, azure_key = %q, %q
+request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
+%s`
+	jsAround = `const openaiKey = %q, azureKey = %q;
+const request = {model: "gpt-4o", messages: [{role: "user", content: "Hello"}]};
+%s`
 	goAround = `package main
 
 import (
@@ -36,69 +30,50 @@ import (
 	"github.com/openai/openai-go/v3/option"
 
 	"github.com/capsync/capsync/client"
-	"github.com/capsync/capsync/guard"
 )
 
 func main() {
-	if err := call(%[1]q, %[1]q, 9); err != nil {
+	if err := call(%q, %q); err != nil {
 		panic(err)
 	}
 }
 
-func call(openaiKey, azureKey string, tokens float64) error {
-	%[2]s
-	answer, err := ai.Chat.Completions.New(context.Background(), openai.ChatCompletionNewParams{
-		Model: "gpt-4o", MaxTokens: openai.Int(8), Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("ping")},
+func call(openaiKey, azureKey string) error {
+	%s
+	_, err = ai.Chat.Completions.New(context.Background(), openai.ChatCompletionNewParams{
+		Model: "gpt-4o", Messages: []openai.ChatCompletionMessageParamUnion{openai.UserMessage("Hello")},
 	})
-	if err == nil {
-		println(answer.Model)
-	}
 	return err
 }`
 )
 
-func snippet(page, language, holding string) string {
-	for _, block := range strings.Split(string(testbed.Must(os.ReadFile("../../"+page))), "```"+language+"\n")[1:] {
-		if code, _, _ := strings.Cut(block, "```"); strings.Contains(code, holding) {
-			return code
-		}
-	}
-	return ""
-}
-
-func TestTheManualsSnippetsAskCallAndReport(t *testing.T) {
+func TestEachOfTheManualsSnippetsAsksCallsAndReports(t *testing.T) {
 	t.Parallel()
-	for language, around := range map[string]string{"python": pythonAround, "js": jsAround, "go": goAround} {
-		t.Run(language, func(t *testing.T) {
-			t.Parallel()
-			mock := openaimock.Start(openaimock.Config{Keys: []string{key}, Requests: 1000, Tokens: tokenLimit})
-			t.Cleanup(mock.Close)
-			urls := strings.NewReplacer("https://api.openai.com/v1", mock.URL, "https://acme.openai.azure.com/openai/v1", mock.URL)
-			d := capsyncbed.StartReady(t, urls.Replace(snippet("README.md", "hcl", service)))
-			program := strings.ReplaceAll(urls.Replace(fmt.Sprintf(around, key, snippet("docs/agents.md", language, service))), "127.0.0.1:9585", d.Addr)
+	for _, tc := range []struct{ page, language, around string }{
+		{"README.md", "python", pythonAround},
+		{"docs/agents.md", "python", pythonAround},
+		{"docs/agents.md", "js", jsAround},
+		{"docs/agents.md", "go", goAround},
+	} {
+		t.Run(tc.page+"/"+tc.language, func(t *testing.T) {
+			openai, azure := startVendor(t, "openai"), startVendor(t, "azure")
+			urls := strings.NewReplacer("https://api.openai.com", openai.URL, "https://acme.openai.azure.com", azure.URL)
+			d := capsyncbed.StartReady(t, fmt.Sprintf("data_dir = %q\n", t.TempDir())+urls.Replace(testbed.Block(t, tc.page, "hcl", service)))
+			snippets := testbed.Blocks(tc.page, tc.language)
+			program := urls.Replace(fmt.Sprintf(tc.around, openai.key, azure.key, strings.Join(snippets, "\n")))
 
-			var cmd *exec.Cmd
-			switch language {
-			case "python":
-				cmd = exec.CommandContext(t.Context(), python, "-c", program)
-			case "js":
-				cmd = exec.CommandContext(t.Context(), "node", "--input-type=module", "--eval", program)
-			default:
-				file := filepath.Join(t.TempDir(), "main.go")
-				testbed.Must(0, os.WriteFile(file, []byte(program), 0o600))
-				cmd = exec.CommandContext(t.Context(), "go", "run", file)
+			argv := map[string][]string{
+				"python": {python, "-c", program},
+				"js":     {"node", "--input-type=module", "--eval", program},
+				"go":     {"go", "run", testbed.WriteFile(t, filepath.Join(t.TempDir(), "main.go"), strings.ReplaceAll(program, "127.0.0.1:9585", d.Addr), 0o600)},
+			}[tc.language]
+			if out := runIn(t, ".", append([]string{"env", "CAPSYNC_ADDR=" + d.Addr}, argv...)...); out != "" {
+				t.Errorf("it printed %s", out)
 			}
-			cmd.Env = append(os.Environ(), "CAPSYNC_ADDR="+d.Addr)
-			if out, err := cmd.CombinedOutput(); err != nil || strings.TrimSpace(string(out)) != service {
-				t.Fatalf("%v:\n%s", err, out)
+			sent := len(openai.requests()) + len(azure.requests())
+			if services := testbed.Must(d.Status()).Services; sent == 0 || sent != len(snippets) || int(services[0].Requests) != sent {
+				t.Errorf("%d snippets sent %d requests, and the daemon has %+v", len(snippets), sent, services)
 			}
-			testbed.Eventually(t, "the report has come", func() error {
-				status, err := d.Status()
-				if err == nil && (len(status.Services) != 1 || status.Services[0].Requests != 1) {
-					err = fmt.Errorf("the services are %+v", status.Services)
-				}
-				return err
-			})
 		})
 	}
 }

@@ -374,6 +374,49 @@ func (p *pair) estimatesTheFile() {
 	}
 }
 
+// withAQuota holds what the daemon makes of a client's reports. Each has the lines that it adds to the service.
+var withAQuota = map[string]struct {
+	config string
+	run    func(*pair)
+}{
+	"pays for what was used, and stops at the budget": {"price_per_million = { input_tokens = 1e4, output_tokens = 1e5 }\n" + budget, func(p *pair) {
+		// Each call needs a little over $5 of the $10, and uses $0.81.
+		p.Options = options{Wait: "0s", Priority: 100}
+		p.post("/chat/completions", `{"max_tokens": 50}`)
+		for range 7 {
+			p.answered()
+		}
+		p.post("/responses", `{"max_output_tokens": 50, "previous_response_id": "resp_1"}`)
+		p.fails("has no room")
+		p.went(0, 7)
+	}},
+	"holds a slot for as long as a stream lasts": {oneSlot, func(p *pair) {
+		p.Options.Reserve = "2s"
+		p.post("/chat/completions", `{"stream": true}`)
+		p.away.will(func(e *exchange) {
+			e.events(e.wire.head...)
+			after(p.hasOpenReports(5), func(e *exchange) {
+				if p.hasRoom() {
+					p.Error("the slot was free after the first reserve")
+				}
+				e.events(e.wire.tail...)
+			})(e)
+		})
+		p.says(lastWords)
+		if !p.hasRoom() {
+			p.Error("the slot is not free after the call")
+		}
+	}},
+}
+
+const oneSlot = "quota \"concurrency\" {\nlimit = 1\nscope = \"service\"\n}\n"
+
+func TestWhatOnlyPythonHas(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, nil, "raw", oneSlot)
+	testbed.WantText(t, runIn(t, ".", python, "testdata/python_only.py", string(testbed.Must(json.Marshal(p.call)))), "Ran 8 tests")
+}
+
 func TestOneLine(t *testing.T) {
 	t.Parallel()
 	for language, tc := range map[string]struct {
@@ -386,6 +429,9 @@ func TestOneLine(t *testing.T) {
 		t.Run(language, func(t *testing.T) {
 			t.Parallel()
 			drive := tc.start(t)
+			for name, behaviour := range withAQuota {
+				t.Run("raw/"+name, func(t *testing.T) { behaviour.run(newPair(t, drive, "raw", behaviour.config)) })
+			}
 			for _, sdk := range tc.sdks {
 				behaviours := maps.Clone(withEachSDK)
 				switch sdk {

@@ -69,10 +69,19 @@ func newPair(t *testing.T, drive driver, sdk, quota string) *pair {
 	return p
 }
 
+// direct is a client whose requests are not kept.
+func (p *pair) direct() *client.Client {
+	return testbed.Must(client.New(client.Config{Address: p.daemon.Addr, Token: token}))
+}
+
+func (p *pair) hasRoom() bool {
+	question := client.RouteRequest{Service: service, Task: guard.Task{Need: guard.Amounts{"requests": 1}}, Reserve: "0s"}
+	return len(testbed.Must(p.direct().Route(p.Context(), question)).Grants) > 0
+}
+
 // tell reports to the daemon as another caller would.
 func (p *pair) tell(id string, status int, headers map[string]string) {
-	daemon := testbed.Must(client.New(client.Config{Address: p.daemon.Addr, Token: token}))
-	if answer, err := daemon.Report(p.Context(), client.Report{Service: service, ResourceID: id, Status: status, Headers: headers}); err != nil || answer.Accepted != 1 {
+	if answer, err := p.direct().Report(p.Context(), client.Report{Service: service, ResourceID: id, Status: status, Headers: headers}); err != nil || answer.Accepted != 1 {
 		p.Fatalf("report on %s: %+v, %v", id, answer, err)
 	}
 }

@@ -140,7 +140,8 @@ def plain_client() -> httpx2.Client | httpx.AsyncClient:
 
 
 async def raw(client: capsync.Capsync, call: Call) -> str:
-    need = (lambda _: call["need"]) if call["need"] else None
+    own = call["need"]
+    need = (lambda _: own) if own else None
     http = client.http_client(call["service"], plain_client(), need=need, **call["options"])
     sent = http.request(call["method"], call["url"], headers=call["headers"], content=call["body"])
     return (await sent if isawaitable(sent) else sent).text

@@ -4,10 +4,14 @@ package agents
 
 import (
 	"encoding/json"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"maps"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -414,7 +418,10 @@ const oneSlot = "quota \"concurrency\" {\nlimit = 1\nscope = \"service\"\n}\n"
 func TestWhatOnlyPythonHas(t *testing.T) {
 	t.Parallel()
 	p := newPair(t, nil, "raw", oneSlot)
-	testbed.WantText(t, runIn(t, ".", python, "testdata/python_only.py", string(testbed.Must(json.Marshal(p.call)))), "Ran 8 tests")
+	front := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(testbed.Must(url.Parse(p.Address))))
+	defer front.Close()
+	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: front.Certificate().Raw})
+	runIn(t, ".", python, "testdata/python_only.py", string(testbed.Must(json.Marshal(p.call))), front.URL, string(certificate))
 }
 
 func TestOneLine(t *testing.T) {

@@ -72,7 +72,7 @@ class Link:
         )
         try:
             response = await io.ask(request)
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, OSError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise CapsyncError(f"can't trust {self._base}: {error}") from error
             raise DownError(f"no daemon answers at {self._base}: {error!r}") from error

@@ -185,6 +185,8 @@ class Router:
             credentials = target.credentials(call.request.headers) if target.holds(str(sent.url)) else []
             headers = [(b"Host", sent.url.netloc), *_endpoints.without_credentials(hop.headers), *credentials]
             sent.headers = self.library.Headers(headers)
+            if isinstance(sent.stream, self.library.ByteStream):
+                sent.read()  # so that the hooks of `through` can see the body
             response = await self.io.send(self.through, sent)
             call.left = True
             if not response.next_request:

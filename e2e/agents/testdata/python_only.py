@@ -1,9 +1,11 @@
-"""What only the Python client has to get right. It takes a call as JSON, and then unittest's arguments."""
+"""What only the Python client has to get right. It takes a call as JSON, and its daemon's TLS front and certificate."""
 
 import asyncio
+import gc
 import json
 import os
 import pickle
+import ssl
 import sys
 import time
 import unittest
@@ -14,6 +16,7 @@ import httpx
 import openai
 
 CALL = json.loads(sys.argv.pop(1))
+TLS_ADDRESS, CERTIFICATE = sys.argv.pop(1), sys.argv.pop(1)
 SERVICE, URL = CALL["service"], CALL["url"]
 
 
@@ -54,10 +57,21 @@ class Client(unittest.TestCase):
         seen: list[httpx.Request] = []
         through = httpx.Client(event_hooks={"request": [seen.append]}, auth=("private", "private"), headers={"A": "b"})
         with client().http_client(SERVICE, through) as http:
-            http.post(URL).raise_for_status()
-        self.assertEqual([request.headers["A"] for request in seen], ["b"])
+            http.post(URL, content=b"{}").raise_for_status()
+        self.assertEqual([(request.headers["A"], request.content) for request in seen], [("b", b"{}")])
         self.assertTrue(seen[0].headers["Authorization"].startswith("Bearer "))
         self.assertTrue(through.is_closed)
+
+    def test_a_daemon_that_is_not_trusted_is_not_taken_for_down(self) -> None:
+        blind = capsync.Capsync(CALL["endpoints"], address=TLS_ADDRESS, send_when_down=True)
+        with self.assertRaisesRegex(capsync.CapsyncError, "can't trust"):
+            blind.acquire(SERVICE, {"requests": 1})
+        with self.assertRaisesRegex(capsync.CapsyncError, "can't trust"):
+            asyncio.run(blind.http_client(SERVICE, httpx.AsyncClient()).post(URL))
+        trust = ssl.create_default_context(cadata=CERTIFICATE)
+        trusting = capsync.Capsync(CALL["endpoints"], address=TLS_ADDRESS, token=CALL["token"], tls=trust)
+        with trusting.acquire(SERVICE, {"requests": 1}, wait="1m") as grant:
+            self.assertTrue(grant.reservation)
 
     def test_threads_share_a_client(self) -> None:
         with client().http_client(SERVICE) as http, ThreadPoolExecutor(8) as pool:
@@ -66,15 +80,15 @@ class Client(unittest.TestCase):
     def test_a_forked_child_has_its_own_connection_to_the_daemon(self) -> None:
         shared = client()
         shared.acquire(SERVICE, {"requests": 1}, wait="1m").done()
-        child, mixed_up = os.fork(), True
-        try:
-            for _ in range(30):
-                with shared.acquire(SERVICE, {"requests": 1}, wait="1m") as grant:
-                    self.assertTrue(grant.reservation)
-            mixed_up = False
-        finally:
-            if not child:
-                os._exit(mixed_up)
+        if not (child := os.fork()):
+            opened = False
+            try:
+                gc.disable()  # it would close what earlier tests left open
+                inherited = len(os.listdir("/dev/fd"))
+                shared.acquire(SERVICE, {"requests": 1}, wait="1m").done()
+                opened = len(os.listdir("/dev/fd")) > inherited
+            finally:
+                os._exit(not opened)
         self.assertEqual(os.waitpid(child, 0)[1], 0)
 
     def test_a_stream_that_is_kept_unread_lapses_at_last(self) -> None:

@@ -82,7 +82,7 @@ func TestProxyFromTheEnvironment(t *testing.T) {
 			t.Errorf("%+v: got %s", c, got)
 		}
 	}
-	for _, bad := range []string{"socks5://user:" + apiKey + "@h:1", "https://h:1", "http://h:99999", "http://h:1/path", "http://"} {
+	for _, bad := range []string{"socks5://user:" + apiKey + "@h:1", "https://h:1", "http://h:99999", "http://h:1/path", "http://", " http://h:1"} {
 		t.Setenv("HTTPS_PROXY", bad)
 		for proxy, want := range map[string]string{"env": "HTTPS_PROXY does not look like", bad: "proxy must be"} {
 			if err := fmt.Sprint(Config{Proxy: proxy}.Validate()); !strings.Contains(err, want) || strings.Contains(err, apiKey) {

@@ -1,5 +1,5 @@
 // Package setting holds what every package that takes settings needs: an error
-// that names its key, globs, allowed hosts, and the files of a TLS client.
+// that names its key, globs, addresses, allowed hosts, and the files of a TLS client.
 package setting
 
 import (

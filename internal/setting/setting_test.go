@@ -3,6 +3,7 @@ package setting_test
 import (
 	"bytes"
 	"crypto/tls"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"regexp"
@@ -67,5 +68,30 @@ func TestARenewedCertificateIsUsedForTheNextHandshake(t *testing.T) {
 	}
 	if got := testbed.Must(config.GetClientCertificate(nil)); !bytes.Equal(got.Certificate[0], want.Certificate[0]) {
 		t.Error("the old certificate is still in use")
+	}
+}
+
+func TestAddressesAsPeopleWriteThem(t *testing.T) {
+	for address, want := range map[string]string{
+		" api.test ":              " api.test 0",
+		"::1":                     " ::1 0",
+		"[::1]:8500":              " ::1 8500",
+		"HTTPS://api.test:1/v1":   "https api.test 1",
+		"api.test/?next=http://a": " api.test 0",
+		"":                        "is not a host, host:port or a URL",
+		"a:1,b:2":                 "is not a host, host:port or a URL",
+		"me:hunter2":              "is not a host, host:port or a URL",
+		"api.test:0":              "must have a port from 1 to 65535, or none",
+		"api.test:65536":          "must have a port from 1 to 65535, or none",
+		"a:99999999999999999999":  "must have a port from 1 to 65535, or none",
+	} {
+		u, port, err := setting.ParseAddress(address)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprintf("%s %s %d", u.Scheme, u.Hostname(), port)
+		}
+		if got != want {
+			t.Errorf("%q gives %q, want %q", address, got, want)
+		}
 	}
 }

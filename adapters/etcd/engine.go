@@ -70,7 +70,7 @@ func newEngine(r *Registry, o adapters.Observer) *engine {
 		interests: map[string]cluster.Interest{}, awaited: map[string]struct{}{}, deferred: map[string]struct{}{},
 	}
 	e.committer.changed = e.watches.expect
-	e.view.selector = r.inbox.current()
+	r.inbox.update(func(in *inbox) { in.reselected = true }) // an earlier Run may have taken the selector
 	e.share = cluster.NewShare(cluster.Sharing{Store: r.members, Label: r.layout.Source, Member: &r.member, Changed: func(s cluster.Shares) {
 		r.inbox.update(func(in *inbox) { in.shares = &s })
 	}})

@@ -47,13 +47,6 @@ func (in *inbox) update(edit func(*inbox)) {
 	in.wake.Raise()
 }
 
-func (in *inbox) current() adapters.Selector {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.reselected = false
-	return in.selector
-}
-
 // take empties the inbox. The selector and the shares are nil unless there are new ones.
 func (in *inbox) take() (selector adapters.Selector, records map[recordID]*guard.Record, shares *cluster.Shares) {
 	in.mu.Lock()

@@ -157,6 +157,7 @@ linters:
             - github.com/capsync/capsync/guard$
             - github.com/capsync/capsync/internal/daemon$
             - github.com/capsync/capsync/internal/granting$
+            - github.com/capsync/capsync/internal/journal$
             - github.com/capsync/capsync/internal/report$
             - github.com/capsync/capsync/internal/text$
           deny: *layers

@@ -70,14 +70,19 @@ func (p *pool) noteAnswer(w *waiter, now time.Time) {
 func (p *pool) quotaTotals(now time.Time) (totals []guard.Quota) {
 	seen := map[*quota.Quota]bool{}
 	for key := range p.instances {
-		for _, q := range p.Instance(key).Quotas(nil, now) {
+		quotas := p.Instance(key).Quotas(nil, now)
+		for at, q := range quotas {
 			if seen[q] {
 				continue
 			}
 			seen[q] = true
-			i := slices.IndexFunc(totals, func(t guard.Quota) bool { return t.Name == q.Name })
+			name := q.Name
+			if slices.ContainsFunc(quotas[:at], func(other *quota.Quota) bool { return other.Name == name }) {
+				name += ", by " + string(q.Source) // as for a minute's requests that are declared, beside a day's that are measured
+			}
+			i := slices.IndexFunc(totals, func(t guard.Quota) bool { return t.Name == name })
 			if i < 0 {
-				i, totals = len(totals), append(totals, guard.Quota{Name: q.Name})
+				i, totals = len(totals), append(totals, guard.Quota{Name: name})
 			}
 			totals[i].Limit += q.Limit
 			totals[i].Remaining += max(0, q.Limiter().Remaining(now)-q.Held(now))

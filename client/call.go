@@ -34,6 +34,8 @@ type call struct {
 	id       string
 	endpoint Endpoint
 	need     guard.Amounts
+	// failed is told of an ending that an SDK may retry.
+	failed func()
 	// renewEvery is 0 if the daemon takes no open reports.
 	renewEvery time.Duration
 
@@ -122,6 +124,9 @@ func (c *call) end(ending func(*Report)) {
 			c.renewal.Stop()
 		}
 		ending(r)
+		if !r.Inconclusive && (r.Status == 0 || r.Status == http.StatusRequestTimeout || r.Status >= http.StatusInternalServerError) {
+			c.failed()
+		}
 		c.t.report(c.ctx, *r)
 	})
 }

@@ -54,14 +54,25 @@ func hasKey(req *http.Request, endpoint Endpoint) bool {
 
 // tiedTo names the endpoint that holds what a request refers to, if it refers to anything.
 func (t *Transport) tiedTo(home, rest string, body object) string {
+	if len(t.Endpoints) == 0 {
+		return ""
+	}
 	response, _ := body["previous_response_id"].(string)
 	if match := responsePath.FindStringSubmatch(rest); match != nil {
 		response = match[1]
 	}
-	if response != "" || refersToStored(body) {
-		return cmp.Or(t.makers.get(response), home)
+	maker := t.makers.get(response)
+	// Vercel's SDK sends earlier answers by reference. For those of another process, the session is a better guess than home.
+	items, _ := body["input"].([]any)
+	for _, item := range items {
+		if id, _ := field(item, "id").(string); field(item, "type") == "item_reference" || field(item, "type") == "reasoning" {
+			maker = cmp.Or(maker, t.makers.get(id))
+		}
 	}
-	return ""
+	if maker == "" && (response != "" || refersToStored(body)) {
+		return home
+	}
+	return maker
 }
 
 // send sends req to an endpoint, with that one's key and no other credential.
@@ -70,7 +81,7 @@ func (t *Transport) send(req *http.Request, to Endpoint, rest string) (*http.Res
 	out := req.Clone(req.Context())
 	var err error
 	if out.URL, err = url.Parse(strings.TrimRight(to.URL, "/") + rest); err != nil {
-		return refuse(req, err)
+		return nil, err
 	}
 	out.Host, out.RequestURI = "", ""
 	names := slices.DeleteFunc(slices.Collect(maps.Keys(req.Header)), func(name string) bool { return !keyHeader.MatchString(name) })

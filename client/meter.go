@@ -21,7 +21,7 @@ type meter struct {
 	usage   map[string]float64
 	// seen is the length of the output so far.
 	seen int
-	// stored is told the id of a response that its endpoint has stored.
+	// stored is told the ids of a response that its endpoint has stored, and of its items.
 	stored func(id string)
 	// complete and failed say that the last event has come, or an error.
 	complete, failed bool
@@ -68,6 +68,12 @@ func (m *meter) read(answer object) {
 		}
 		if id, _ := field(holder, "id").(string); strings.HasPrefix(id, "resp_") {
 			m.stored(id)
+			items, _ := field(holder, "output").([]any)
+			for _, item := range items {
+				if id, ok := field(item, "id").(string); ok {
+					m.stored(id)
+				}
+			}
 		}
 	}
 	walk("", answer, func(key string, value any) bool {

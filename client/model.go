@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/capsync/capsync/guard"
 )
@@ -151,7 +152,9 @@ func refersToStored(body object) (found bool) {
 		case "conversation":
 			found = found || text != "" || field(value, "id") != nil
 		}
-		return key != "properties" // a tool's schema may use these names
+		// A tool's schema, and what a model has passed to a tool, may use these names.
+		kind, _ := field(value, "type").(string)
+		return key != "properties" && !strings.HasSuffix(kind, "tool_use")
 	})
 	return found
 }

@@ -78,8 +78,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	kind := modelCall(req.Method, rest)
 	if kind == "" && len(ask.Need) == 0 {
-		if id := t.tiedTo(home, rest, nil); id != "" || home != "" {
-			return t.send(req, t.Endpoints[cmp.Or(id, home)], rest)
+		if id := cmp.Or(t.tiedTo(home, rest, nil), home); id != "" {
+			return t.send(req, t.Endpoints[id], rest)
 		}
 		return refuse(req, fmt.Errorf("%s is no call to a model: give the SDK an endpoint's URL as its base URL, or set Need", req.URL.Path))
 	}
@@ -93,7 +93,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		req = req.Clone(req.Context())
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(raw)), nil }
-		req.Body, _ = req.GetBody()
+		req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(raw)), int64(len(raw))
 	}
 	body := parseObject(raw)
 	if len(ask.Need) == 0 {
@@ -113,7 +113,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 // try sends until an outcome is the SDK's to handle. The SDK's own retry of it has the same fingerprint.
 func (t *Transport) try(req *http.Request, rest string, ask RouteRequest, tied, fingerprint string) (*http.Response, error) {
 	if avoid := t.failed.get(fingerprint); avoid != nil && req.Header.Get(retryCountHeader) != "0" {
-		ask.Avoid = slices.Concat(ask.Avoid, avoid)
+		ask.Avoid = slices.Compact(slices.Sorted(slices.Values(slices.Concat(ask.Avoid, avoid))))
 		t.failed.put(fingerprint, nil)
 	}
 	deadline := time.Now().Add(ask.WaitDuration())
@@ -122,21 +122,20 @@ func (t *Transport) try(req *http.Request, rest string, ask RouteRequest, tied, 
 		if err != nil {
 			return refuse(req, err)
 		}
+		next := append(slices.Clone(ask.Avoid), c.id)
+		c.failed = func() { t.failed.put(fingerprint, next) }
 		resp, unsent, err := c.send(req, rest)
 		again := unsent || err == nil && isRefusal(resp)
-		failed := err != nil || resp.StatusCode == http.StatusRequestTimeout || resp.StatusCode >= http.StatusInternalServerError
 		// The daemon keeps callers from an endpoint that refused, if it hears of that.
 		if again && (unsent || c.report.Reservation == "") {
 			again = !slices.Contains(ask.Avoid, c.id)
-			ask.Avoid = with(ask.Avoid, c.id)
+			ask.Avoid = next
 		}
 		left := time.Until(deadline)
 		if !again || left <= 0 || tries == maxTries || tied != "" || req.Context().Err() != nil || req.Body != nil && req.GetBody == nil {
-			if failed {
-				t.failed.put(fingerprint, with(ask.Avoid, c.id))
-			}
 			return resp, err
 		}
+		t.failed.put(fingerprint, nil) // the SDK will not see this one
 		if err == nil {
 			resp.Body.Close()
 		}
@@ -158,10 +157,6 @@ func (t *Transport) Done(resp *http.Response, used guard.Amounts) {
 func isRefusal(resp *http.Response) bool {
 	return resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == statusOverloaded ||
 		resp.StatusCode == http.StatusServiceUnavailable && resp.Header.Get("Retry-After") != ""
-}
-
-func with(ids []string, id string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(append(slices.Clone(ids), id))))
 }
 
 // refuse gives the caller an error of capsync's own. OpenAI's and Anthropic's SDKs retry any error of a transport, but return

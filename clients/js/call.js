@@ -1,7 +1,6 @@
 // Reports one request to one endpoint, from its grant until its body is read or closed.
 
 import { Buffer } from "node:buffer";
-import { performance } from "node:perf_hooks";
 import { clearInterval, setInterval } from "node:timers";
 import { Meter } from "./meter.js";
 import { readOutcome } from "./outcome.js";
@@ -27,7 +26,9 @@ const dropped = new FinalizationRegistry((cancel) => void cancel());
 export class Call {
   #place;
   #signal;
-  #timeoutAt;
+  #failed;
+  #aborted;
+  #cancelled = false;
   #timer;
   /** @type {Report} What the daemon is yet to hear. */
   #report = { status: 0 };
@@ -36,12 +37,21 @@ export class Call {
   #ended = false;
   /** @type {(() => void) | undefined} */
   #beforeRenewal;
+  /** @type {(() => Promise<void>) | undefined} */
+  #interrupted;
 
-  /** @param {Place} place @param {AbortSignal | null | undefined} signal @param {number} timeoutAt When the SDK's own time-out aborts the signal. */
-  constructor(place, signal, timeoutAt) {
+  /** @param {Place} place @param {import("./endpoint.js").Outgoing} request @param {() => void} failed Told of an ending that an SDK may retry. */
+  constructor(place, { signal, headers }, failed) {
     this.#place = place;
     this.#signal = signal;
-    this.#timeoutAt = timeoutAt;
+    this.#failed = failed;
+    this.#aborted = () => {
+      const sdkTimeout = !this.#report.status && headers.has("x-stainless-lang") && isSdkTimeout(signal?.reason);
+      this.#cancelled = !sdkTimeout && signal?.reason?.name !== "TimeoutError";
+      void this.#interrupted?.();
+    };
+    signal?.addEventListener("abort", this.#aborted);
+    if (signal?.aborted) this.#aborted();
     if (place.renewMs) this.#timer = setInterval(() => this.#renew(), place.renewMs).unref();
   }
 
@@ -51,8 +61,7 @@ export class Call {
    */
   async unanswered(error, redirected) {
     const { unsent = false, inconclusive } = readOutcome(error);
-    const cancelled = this.#cancelled() && performance.now() < this.#timeoutAt;
-    await this.#end({ unsent: unsent && !redirected, inconclusive: this.#signal?.aborted ? cancelled : inconclusive });
+    await this.#end({ unsent: unsent && !redirected, inconclusive: this.#signal?.aborted ? this.#cancelled : inconclusive });
     return unsent && !redirected;
   }
 
@@ -82,15 +91,14 @@ export class Call {
     /** @param {"read" | "cancelled" | "broken"} how */
     const finish = async (how) => {
       if (this.#ended) return this.#reported;
-      this.#signal?.removeEventListener("abort", interrupted);
       const used = meter.finish(need);
       if (meter.failed) return this.#end({ status: 502 });
       if (meter.complete || how === "read") return this.#end({ used });
       // An answer that is no stream was made whole, whether it is read or not.
       return this.#end(how === "cancelled" ? { used, inconclusive: meter.stream } : { status: 0 });
     };
-    const interrupted = () => finish(this.#cancelled() ? "cancelled" : "broken");
-    this.#signal?.addEventListener("abort", interrupted);
+    const interrupted = () => finish(this.#cancelled ? "cancelled" : "broken");
+    this.#interrupted = interrupted;
     /** @type {number | undefined} Undefined while a read waits. */
     let unread = 0;
     this.#beforeRenewal = () => {
@@ -112,10 +120,6 @@ export class Call {
     return onDemand(read, cancel);
   }
 
-  #cancelled() {
-    return Boolean(this.#signal?.aborted) && this.#signal?.reason?.name !== "TimeoutError";
-  }
-
   #renew() {
     this.#beforeRenewal?.();
     if (this.#ended || !this.#place.renewMs) return;
@@ -130,9 +134,23 @@ export class Call {
   #end(ending) {
     this.#ended = true;
     clearInterval(this.#timer);
+    this.#signal?.removeEventListener("abort", this.#aborted);
+    const { status, inconclusive } = { ...this.#report, ...ending };
+    if (!inconclusive && (status === 0 || status === 408 || status >= 500)) this.#failed();
     this.#reported = this.#reported.then(async () => void (await this.#place.report({ ...this.#report, ...ending })));
     return this.#reported;
   }
+}
+
+/**
+ * OpenAI's and Anthropic's SDKs abort with no reason, for their time-out as for their caller. Only the stack tells
+ * the two apart: their own timer calls abort directly, and their caller's signal does so through an event.
+ * It must be read at once, since fetch overwrites it.
+ * @param {unknown} reason
+ */
+function isSdkTimeout(reason) {
+  const stack = String(Object(reason).stack);
+  return stack.includes("listOnTimeout") && !stack.includes("dispatchEvent");
 }
 
 /**

@@ -7,7 +7,7 @@ import { URL } from "node:url";
 import { Call } from "./call.js";
 import { milliseconds } from "./duration.js";
 import { canRepeat, findHome, send } from "./endpoint.js";
-import { estimate, modelCall, parseObject, refersToStored, session } from "./model.js";
+import { estimate, itemIds, modelCall, parseObject, refersToStored, session } from "./model.js";
 
 /** @typedef {import("./capsync.js").Task} Task */
 /** @typedef {import("./endpoint.js").Outgoing} Outgoing */
@@ -16,15 +16,14 @@ import { estimate, modelCall, parseObject, refersToStored, session } from "./mod
 const MAX_TRIES = 10;
 const REMEMBERED = 10_000;
 const RESPONSE_PATH = /^\/(?:v1\/)?responses\/([^/?]+)/;
-// OpenAI's and Anthropic's SDKs send these.
+// OpenAI's and Anthropic's SDKs send this.
 const RETRY_COUNT = "x-stainless-retry-count";
-const TIMEOUT_S = "x-stainless-timeout";
 
 /** Makes fetch functions that share what they remember. */
 export class Fetcher {
   #endpoints;
   #acquire;
-  /** @type {Map<string, string>} The endpoint that made each stored response. */
+  /** @type {Map<unknown, string>} The endpoint that made each stored response. */
   #makers = new Map();
   /** @type {Map<string, string[]>} The endpoints on which a request has failed, by its fingerprint. */
   #failed = new Map();
@@ -52,10 +51,12 @@ export class Fetcher {
     const raw = typeof request.body === "string" || request.body instanceof Uint8Array ? request.body : "";
     const body = parseObject(typeof raw === "string" ? raw : Buffer.from(raw).toString());
     const stored = RESPONSE_PATH.exec(rest)?.[1] ?? body?.previous_response_id;
-    const owner = this.#makers.get(String(stored)) ?? home.id;
+    const maker = [stored, ...itemIds(body)].map((id) => this.#makers.get(id)).find(Boolean);
+    const owner = maker ?? home.id;
     const need = (await needOf?.({ method: request.method, url, body })) ?? (kind && estimate(kind, body, Buffer.byteLength(raw)));
     if (!need) return send(base, /** @type {import("./capsync.js").Endpoint} */ (this.#endpoints.get(owner)), rest, request);
-    const tied = stored || refersToStored(body) ? owner : undefined;
+    // For the items of another process, the session is a better guess than home.
+    const tied = maker || stored || refersToStored(body) ? owner : undefined;
     const conversation = fields.session || tied || kind === "embeddings" ? {} : session(body ?? {});
     const fingerprint = createHash("sha256").update(url).update(raw).digest("base64");
     return this.#try({ ...fields, ...conversation, need, wait, signal: request.signal ?? undefined }, { base, rest, request, tied, fingerprint });
@@ -67,10 +68,7 @@ export class Fetcher {
    * @param {{base: typeof fetch, rest: string, request: Outgoing, tied?: string, fingerprint: string}} sending
    */
   async #try(task, { base, rest, request, tied, fingerprint }) {
-    const start = performance.now();
-    // An SDK aborts in the same way for its time-out as for its caller. Its timer began a moment before this call.
-    const timeoutAt = start + 990 * (Number(request.headers.get(TIMEOUT_S)) || Infinity);
-    const deadline = start + milliseconds(task.wait);
+    const deadline = performance.now() + milliseconds(task.wait);
     const isRetry = request.headers.get(RETRY_COUNT) !== "0";
     const avoid = new Set([...(task.avoid ?? []), ...((isRetry && this.#failed.get(fingerprint)) || [])]);
     if (isRetry) this.#failed.delete(fingerprint);
@@ -83,7 +81,7 @@ export class Fetcher {
         return refuse(request, /** @type {Error} */ (error));
       }
       const { id, endpoint, reservation } = place;
-      const call = new Call(place, request.signal, timeoutAt);
+      const call = new Call(place, request, () => remember(this.#failed, fingerprint, [...avoid, id]));
       let redirected = false;
       const { response, error, unsent } = await send(base, endpoint, rest, request, () => (redirected = true)).then(
         async (answer) => ({ response: await call.answered(answer, task.need, (made) => remember(this.#makers, made, id)), error: undefined, unsent: false }),
@@ -97,10 +95,10 @@ export class Fetcher {
       }
       const left = Math.floor(deadline - performance.now());
       if (!again || left <= 0 || tries === MAX_TRIES || tied || request.signal?.aborted || !canRepeat(request)) {
-        if (!response || response.status === 408 || response.status >= 500) remember(this.#failed, fingerprint, [...avoid.add(id)]);
         if (!response) throw error;
         return response;
       }
+      this.#failed.delete(fingerprint); // the SDK will not see this one
       response?.body?.cancel().catch(() => {}); // it may have broken
       task = { ...task, wait: `${left}ms` };
     }
@@ -131,10 +129,10 @@ function isRefusal({ status, headers }) {
   return status === 429 || status === 529 || (status === 503 && headers.has("retry-after"));
 }
 
-/** @template T @param {Map<string, T>} map @param {string} key @param {T} value */
+/** @template T @param {Map<unknown, T>} map @param {string} key @param {T} value */
 function remember(map, key, value) {
   map.set(key, value);
-  if (map.size > REMEMBERED) map.delete(map.keys().next().value ?? "");
+  if (map.size > REMEMBERED) map.delete(map.keys().next().value);
 }
 
 /**

@@ -23,7 +23,7 @@ export class Meter {
   #usage = {};
   #outputBytes = 0;
 
-  /** @param {boolean} stream @param {(id: string) => void} stored Told the id of a response that its endpoint has stored. */
+  /** @param {boolean} stream @param {(id: string) => void} stored Told the ids of a response that its endpoint has stored, and of its items. */
   constructor(stream, stored) {
     this.stream = stream;
     this.#stored = stored;
@@ -72,12 +72,13 @@ export class Meter {
 
   /** @param {import("./model.js").Fields} answer An answer, or one event of a stream. */
   #read(answer) {
-    for (const { id, usage } of [answer.message, answer.response, answer].map(fieldsOf)) {
+    for (const { id, usage, output } of [answer.message, answer.response, answer].map(fieldsOf)) {
       for (const [name, n] of Object.entries(fieldsOf(usage))) {
         const placeholder = name === "output_tokens" && answer.type === "message_start";
         if (typeof n === "number" && n >= 0 && !placeholder) this.#usage[name] = n;
       }
-      if (typeof id === "string" && id.startsWith("resp_")) this.#stored(id);
+      if (typeof id !== "string" || !id.startsWith("resp_")) continue;
+      for (const item of [{ id }, output].flat().map(fieldsOf)) if (typeof item.id === "string") this.#stored(item.id);
     }
     walk(answer, (value, key) => {
       if (typeof value === "string" && OUTPUT_KEYS.has(key)) this.#outputBytes += Buffer.byteLength(value);

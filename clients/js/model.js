@@ -106,6 +106,15 @@ export function session({ messages, input, system, instructions, prompt_cache_ke
 }
 
 /**
+ * Gives the ids of the earlier answers that a request sends by reference, as Vercel's SDK does.
+ * @param {Fields | undefined} body
+ */
+export function itemIds(body) {
+  const items = Array.isArray(body?.input) ? body.input.map(fieldsOf) : [];
+  return items.filter(({ type }) => type === "item_reference" || type === "reasoning").map(({ id }) => id);
+}
+
+/**
  * Says whether a request names a file, or something else that only one endpoint has.
  * @param {Fields | undefined} body
  */
@@ -114,7 +123,9 @@ export function refersToStored(body) {
   walk(body, (value, key) => {
     const id = key === "conversation" && isObject(value) ? value.id : value;
     found ||= STORED.has(key) && typeof id === "string" && id !== "";
-    return key !== "properties"; // a tool's schema may use these names
+    // A tool's schema, and what a model has passed to a tool, may use these names.
+    const { type } = fieldsOf(value);
+    return key !== "properties" && !(typeof type === "string" && type.endsWith("tool_use"));
   });
   return found;
 }

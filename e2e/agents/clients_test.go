@@ -153,10 +153,10 @@ func (s *scene) allReports() (reports []client.Report) {
 	return reports
 }
 
-// reported gives the one report so far, which the daemon must have taken.
+// reported gives the one call's last report, which the daemon must have taken.
 func (s *scene) reported(out outcome, status int) client.Report {
 	s.Helper()
-	reports := s.allReports()
+	reports := s.lastReports()
 	if len(reports) != 1 || reports[0].Status != status || reports[0].Reservation == "" || out.Log != "" {
 		s.Fatalf("want one report of status %d and an empty log, got %+v and %q", status, reports, out.Log)
 	}
@@ -196,8 +196,7 @@ var behaviours = map[string]func(*scene){
 		if header(report).Get("X-Ratelimit-Remaining-Tokens") != "991" {
 			s.Errorf("reported %v", report.Headers)
 		}
-		var asked client.RouteRequest
-		if err := json.Unmarshal([]byte(s.routes.String()), &asked); err != nil || asked.Need["tokens"] != 9 || (options{asked.Wait, asked.Priority, asked.Caller, asked.Reserve}) != s.Options {
+		if asked := s.lastAsk(); len(s.asks()) != 1 || asked.Need["tokens"] != 9 || (options{asked.Wait, asked.Priority, asked.Caller, asked.Reserve}) != s.Options {
 			s.Errorf("asked %s", s.routes.String())
 		}
 	},

@@ -79,19 +79,25 @@ func program(name string, args ...string) func(*testing.T) driver {
 	}
 }
 
+func newTransport(c call) *client.Transport {
+	transport := &client.Transport{
+		Client:       testbed.Must(client.New(client.Config{Address: c.Address, Token: c.Token})),
+		Endpoints:    map[string]client.Endpoint{},
+		FailWhenDown: c.FailWhenDown,
+		SendWhenDown: c.SendWhenDown,
+	}
+	for id, e := range c.Endpoints {
+		transport.Endpoints[id] = client.Endpoint(e)
+	}
+	return transport
+}
+
+// goDriver uses a Transport as the last release's manual did, with BaseURL and a Need function.
 func goDriver(*testing.T) driver {
 	transports := map[string]*client.Transport{}
 	return func(t *testing.T, c call) outcome {
 		if transports[c.Address] == nil {
-			transports[c.Address] = &client.Transport{
-				Client:       testbed.Must(client.New(client.Config{Address: c.Address, Token: c.Token})),
-				Endpoints:    map[string]client.Endpoint{},
-				FailWhenDown: c.FailWhenDown,
-				SendWhenDown: c.SendWhenDown,
-			}
-			for id, e := range c.Endpoints {
-				transports[c.Address].Endpoints[id] = client.Endpoint(e)
-			}
+			transports[c.Address] = newTransport(c)
 		}
 		var log testbed.Buffer
 		transport := transports[c.Address]

@@ -3,6 +3,7 @@
 package agents
 
 import (
+	"context"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
@@ -33,7 +34,8 @@ var withEachSDK = map[string]func(*pair){
 		p.went(0, 1)
 		p.ended(p.stated())
 		name, want := "Authorization", "Bearer "+p.away.key
-		if p.SDK == "anthropic" {
+		// Anthropic's SDK for Python uses this header, and that for JavaScript the usual one.
+		if p.away.requests()[0].Header.Get("X-Stainless-Lang") == "python" && p.SDK == "anthropic" {
 			name, want = "X-Api-Key", p.away.key
 		}
 		if sent := p.away.requests()[0]; sent.Header.Get(name) != want || "http://"+sent.Host != p.away.URL {
@@ -111,6 +113,7 @@ var withEachSDK = map[string]func(*pair){
 		p.NoRetries = true
 		p.away.will(answers(http.StatusBadGateway), hangsUp)
 		p.fails("502")
+		p.Prompt += " again" // from an SDK that doesn't mark its retries, the same request would be taken for one
 		p.fails("")
 		p.went(0, 2)
 		p.ended("502", "0")
@@ -137,6 +140,12 @@ var withEachSDK = map[string]func(*pair){
 		p.answered()
 		p.went(0, 2)
 	},
+}
+
+// withATimer is for the languages in which an SDK's time-out and its caller's cancellation reach the client in the same way.
+var withATimer = map[string]func(*pair){
+	"holds the SDK's time-out against the endpoint": func(p *pair) { p.givesUp(&p.TimeoutMS, "0") },
+	"holds a cancellation against nobody":           func(p *pair) { p.givesUp(&p.CancelMS, "0 inconclusive") },
 }
 
 // withOpenAI holds the APIs that only OpenAI's own SDKs are asked to speak.
@@ -238,6 +247,23 @@ var withRawRequests = map[string]func(*pair){
 		p.post("/responses", `{"input": "private", "previous_response_id": "resp_of_another_process"}`)
 		p.answered()
 		p.went(1, 3)
+	},
+	"follows a reference to an earlier answer to the endpoint that has it": func(p *pair) {
+		p.post("/responses", `{"input": "private", "stream": true}`)
+		p.says("msg_1")
+		p.tell("away", http.StatusTooManyRequests, map[string]string{"Retry-After": "2"})
+		p.post("/responses", `{"input": [{"type": "item_reference", "id": "msg_1"}]}`)
+		p.answered()
+		// One of another process is left to the daemon, which knows the session.
+		p.post("/responses", `{"input": [{"role": "user", "content": "private"}, {"type": "item_reference", "id": "msg_2"}]}`)
+		p.answered()
+		p.went(0, 3)
+	},
+	"tells endpoints of one URL apart by the SDK's key": func(p *pair) {
+		p.Endpoints["another account"] = endpoint{p.BaseURL, "private-key-of-another"}
+		p.post("/files", "private bytes")
+		p.says("id")
+		p.went(1, 0)
 	},
 	"passes a request under no listed URL untouched": func(p *pair) {
 		stranger := startVendor(p.T, "stranger")
@@ -352,6 +378,19 @@ func (p *pair) eventuallyEnded(want string) {
 func (p *pair) leaves(read, shown string) {
 	p.Stream, p.Read = true, read
 	p.away.will(stalls)
+	// Vercel's SDK goes on reading a forgotten stream, to its end.
+	if p.SDK == "ai" && read == "drop" {
+		forgotten, done := context.WithCancel(p.Context())
+		p.away.will(func(e *exchange) {
+			e.events(e.wire.head...)
+			<-forgotten.Done()
+			e.events(e.wire.tail...)
+		})
+		p.says(firstWords)
+		done()
+		p.eventuallyEnded(p.stated())
+		return
+	}
 	p.says("")
 	p.eventuallyEnded(fmt.Sprintf("200 inconclusive (%s|in=%v) out=%s", p.input(), p.lastAsk().Need["input_tokens"], shown))
 	p.went(0, 1)
@@ -424,6 +463,16 @@ func TestWhatOnlyPythonHas(t *testing.T) {
 	runIn(t, ".", python, "testdata/python_only.py", string(testbed.Must(json.Marshal(p.call))), front.URL, string(certificate))
 }
 
+// givesUp checks a call that is ended by one of its timers, while its endpoint is silent.
+func (p *pair) givesUp(afterMS *int, want string) {
+	p.answered()
+	p.NoRetries, *afterMS = true, 1500
+	p.away.will(func(e *exchange) { <-e.Context().Done() })
+	p.fails("")
+	p.went(0, 2)
+	p.ended(p.stated(), want)
+}
+
 func TestOneLine(t *testing.T) {
 	t.Parallel()
 	for language, tc := range map[string]struct {
@@ -432,6 +481,9 @@ func TestOneLine(t *testing.T) {
 	}{
 		"python":  {program(python, "testdata/oneline.py"), []string{"raw", "openai", "anthropic", "langchain"}},
 		"asyncio": {program(python, "testdata/oneline.py", "asyncio"), []string{"raw", "openai", "anthropic", "langchain"}},
+
+		"javascript": {program("node", "--expose-gc", "testdata/oneline.mjs"), []string{"raw", "openai", "anthropic", "ai"}},
+		"go":         {goOneLine, []string{"raw", "openai"}},
 	} {
 		t.Run(language, func(t *testing.T) {
 			t.Parallel()
@@ -446,6 +498,9 @@ func TestOneLine(t *testing.T) {
 					behaviours = withRawRequests
 				case "openai":
 					maps.Copy(behaviours, withOpenAI)
+				}
+				if sdk != "raw" && (language == "javascript" || language == "go") {
+					maps.Copy(behaviours, withATimer)
 				}
 				for _, name := range slices.Sorted(maps.Keys(behaviours)) {
 					t.Run(sdk+"/"+name, func(t *testing.T) { behaviours[name](newPair(t, drive, sdk, "")) })

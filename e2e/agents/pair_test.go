@@ -29,10 +29,14 @@ type line struct {
 	API    string `json:"api"`
 	Prompt string `json:"prompt"`
 	// Read is what becomes of a stream: "" reads it all, "cancel" gives up after its first text, "close" closes
-	// it unread, and "drop" forgets it unread and collects garbage.
+	// it unread, "drop" forgets it unread and collects garbage, and in JavaScript "keep" holds on to it unread.
 	Read string `json:"read"`
 	// NoRetries turns the SDK's retries off.
 	NoRetries bool `json:"no_retries"`
+	// TimeoutMS, if it is set, is the SDK's own time-out.
+	TimeoutMS int `json:"timeout_ms"`
+	// CancelMS, if it is set, is when the caller gives up.
+	CancelMS int `json:"cancel_ms"`
 	// Need, if it is set, is what the caller's own need function gives.
 	Need guard.Amounts `json:"need"`
 	// Method, URL, Headers and Body are a raw request, which follows redirects. Its outcome's text is the body, whatever the status.
@@ -129,8 +133,8 @@ func (p *pair) went(home, away int) {
 }
 
 // asks gives the requests for room so far, without the questions that reserve nothing.
-func (p *pair) asks() (asks []client.RouteRequest) {
-	for lines := json.NewDecoder(strings.NewReader(p.routes.String())); lines.More(); {
+func (s *scene) asks() (asks []client.RouteRequest) {
+	for lines := json.NewDecoder(strings.NewReader(s.routes.String())); lines.More(); {
 		var ask client.RouteRequest
 		testbed.Must(0, lines.Decode(&ask))
 		if ask.Reserve != "0s" {
@@ -140,21 +144,21 @@ func (p *pair) asks() (asks []client.RouteRequest) {
 	return asks
 }
 
-func (p *pair) lastAsk() client.RouteRequest {
-	p.Helper()
-	asks := p.asks()
+func (s *scene) lastAsk() client.RouteRequest {
+	s.Helper()
+	asks := s.asks()
 	if len(asks) == 0 {
-		p.Fatal("nothing was asked")
+		s.Fatal("nothing was asked")
 	}
 	return asks[len(asks)-1]
 }
 
-func (p *pair) openReports() []client.Report {
-	return slices.DeleteFunc(p.allReports(), func(r client.Report) bool { return !r.Open })
+func (s *scene) openReports() []client.Report {
+	return slices.DeleteFunc(s.allReports(), func(r client.Report) bool { return !r.Open })
 }
 
-func (p *pair) lastReports() []client.Report {
-	return slices.DeleteFunc(p.allReports(), func(r client.Report) bool { return r.Open })
+func (s *scene) lastReports() []client.Report {
+	return slices.DeleteFunc(s.allReports(), func(r client.Report) bool { return r.Open })
 }
 
 // endings gives each last report in a few words, such as "0 unsent" or "200 in=11 out=7".

@@ -93,8 +93,8 @@ class Body:
             self.usage.end()
         else:
             self.usage.feed(chunk)
-        if self.usage.response_id:
-            self._made(self.usage.response_id)
+        while self.usage.stored:
+            self._made(self.usage.stored.pop())
         # An SDK may stop at the last event, and leave the closing to the garbage collector.
         if self.usage.whole or self.usage.failed:
             await self.attempt.end(self._ending())

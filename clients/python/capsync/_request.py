@@ -93,6 +93,13 @@ def _words(value: object) -> Iterator[str]:
         yield from _words([value[key] for key in sorted(value) if key not in ("type", "role", "cache_control")])
 
 
+def item_ids(body: Json) -> list[str]:
+    """Give the ids of the earlier answers that a body sends by reference."""
+    given = body.get("input")
+    items = map(as_object, given if isinstance(given, list) else [])
+    return [str(item["id"]) for item in items if item.get("type") in ("item_reference", "reasoning") and "id" in item]
+
+
 def names_stored(value: object) -> bool:
     """Say whether a body names something that only one endpoint has, such as a file."""
     if isinstance(value, list):

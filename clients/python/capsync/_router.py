@@ -93,6 +93,9 @@ class Router:
         call.need = dict(need or _request.need(api, body, len(content)))
         if previous := body.get("previous_response_id"):
             return await self._send_tied(call, self.memory.responses.entries.get(str(previous), home))
+        # For the items of another process, the session is a better guess than home.
+        if maker := next(filter(None, map(self.memory.responses.entries.get, _request.item_ids(body))), None):
+            return await self._send_tied(call, maker)
         if named or _request.names_stored(body):
             return await self._send_tied(call, home)
         session = {} if "session" in self.options else _request.session(api, body)

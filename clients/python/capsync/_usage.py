@@ -17,7 +17,7 @@ class Usage:
     def __init__(self, content_type: str) -> None:
         self.streams = content_type.startswith("text/event-stream")
         self.whole = self.failed = False
-        self.response_id: str | None = None
+        self.stored: list[str] = []
         self._readable = self.streams or content_type.startswith("application/json")
         self._unread = bytearray()
         self._stated: dict[str, float] = {}
@@ -66,7 +66,11 @@ class Usage:
         if self.streams or not self._stated:
             self._seen += _output(event)
         if isinstance(made := response.get("id"), str) and made.startswith("resp_"):
-            self.response_id = made
+            items = response.get("output")
+            self.stored = [
+                made,
+                *(str(as_object(item).get("id")) for item in (items if isinstance(items, list) else [])),
+            ]
         self.whole |= event.get("type") in _LAST_EVENTS
         self.failed |= bool(event.get("error")) or event.get("type") in ("error", "response.failed")
 

@@ -73,7 +73,7 @@ func TestARenewedCertificateIsUsedForTheNextHandshake(t *testing.T) {
 
 func TestAddressesAsPeopleWriteThem(t *testing.T) {
 	for address, want := range map[string]string{
-		" api.test ":              " api.test 0",
+		"api.test\r\n":            " api.test 0",
 		"::1":                     " ::1 0",
 		"[::1]:8500":              " ::1 8500",
 		"HTTPS://api.test:1/v1":   "https api.test 1",

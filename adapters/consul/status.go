@@ -2,15 +2,15 @@ package consul
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/hashicorp/consul/api"
 
 	"github.com/capsync/capsync/adapters"
 	"github.com/capsync/capsync/internal/pause"
@@ -33,7 +33,8 @@ const pingEvery, pingTimeout = 2 * time.Second, 4 * time.Second
 func (v *view) watchForHang(ctx context.Context) {
 	for pause.Sleep(ctx, pingEvery) {
 		timed, cancel := context.WithTimeout(ctx, pingTimeout)
-		_, err := v.client.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(timed))
+		// The agent answers for its root page itself, so a fleet of daemons puts no load on the servers.
+		_, err := v.client.do(timed, request{method: http.MethodHead, path: "/", read: func(*json.Decoder) error { return nil }})
 		cancel()
 		var hang error // the other loops report every other fault
 		if errors.Is(err, context.DeadlineExceeded) {

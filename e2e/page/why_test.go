@@ -102,7 +102,7 @@ func TestAnOverrideKeepsItsReasonAuthorAndTimeOverARestart(t *testing.T) {
 
 			d.Stop(syscall.SIGUSR2)
 			d = r.Start()
-			if in := r.Await("api-1", "is overridden", func(in client.Instance) bool { return in.Override != nil }); in.Since.After(set.Since) {
+			if in := r.Await("api-1", "is overridden", func(in client.Instance) bool { return in.Override != nil }); !in.Since.Equal(set.Since) {
 				t.Errorf("set at %v, and since is %v", set.Since, in.Since)
 			}
 			prints(t, d, 0, credit, "status")
@@ -166,17 +166,24 @@ func TestAnAgentsServiceShowsBudgetsWaitsAndRefusals(t *testing.T) {
 	p.shows("#warnings", "throttled_status")
 }
 
-func TestAHungConsulIsNotReady(t *testing.T) {
+func TestAHungRegistryIsNotReady(t *testing.T) {
 	t.Parallel()
-	r := rig.New(t, rig.Agent)
-	register(r, "api-1", "free", limited.Config{})
-	p := open(t, "http://"+r.Guard(probedServices).Addr)
-	p.has("#registries .label", "ready")
-	r.Consul.Signal(syscall.SIGSTOP)
-	defer r.Consul.Signal(syscall.SIGCONT)
-	p.shows("#problems", "consul is not ready", "gives no answer")
-	r.Consul.Signal(syscall.SIGCONT)
-	p.has("#registries .label", "ready")
+	for _, kind := range []rig.Kind{rig.Agent, rig.Etcd} {
+		t.Run(string(kind), func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t, kind)
+			register(r, "api-1", "free", limited.Config{})
+			path := testbed.StartRelay(t, r.Addresses[0])
+			r.Addresses = []string{path.Addr}
+			p := open(t, "http://"+r.Guard(probedServices).Addr)
+			notReady := one("#registries .label") + `.textContent === "not ready"`
+			p.is(notReady, "false")
+			path.SetCut(true)
+			p.shows("#problems", "is not ready", map[rig.Kind]string{rig.Agent: "gives no answer", rig.Etcd: "etcd"}[kind])
+			path.SetCut(false)
+			p.is(notReady, "false")
+		})
+	}
 }
 
 func TestAServiceThatServesFromOthersInstancesIsNoOutage(t *testing.T) {

@@ -83,8 +83,8 @@ func (in *Instance) Decided(c routing.Change, quotas *quota.Instance, now time.T
 	if rerouted = r.Routing != was.routing; rerouted || in.shown.standby != was.standby {
 		in.Since = now
 	}
-	if o := quotas.Override(now); first && r.Reason == guard.ReasonOverride && o != nil {
-		in.Since = timetable.Earliest(in.Since, o.Since) // it may be older than this daemon
+	if o := quotas.Override(now); first && r.Reason == guard.ReasonOverride && o != nil && !o.Since.IsZero() {
+		in.Since = timetable.Earliest(o.Since, now) // it may be older than this daemon
 	}
 	if in.shown == was {
 		return change, false

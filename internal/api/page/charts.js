@@ -30,23 +30,23 @@ export function pathOf(values, top, filled) {
 
 /**
  * @param {import("./view.js").Timeline} timeline
- * @param {number} matched
+ * @param {import("./view.js").View} view
  * @returns {Chart[]}
  */
-function chartsOf({ instances, wait_s, quotas = [], step_s }, matched) {
+function chartsOf({ instances, wait_s, quotas = [], step_s }, { matched, all }) {
   const [first] = instances;
   const some = matched > instances.length ? ` These are ${instances.length} of ${number(matched)} instances: filter to see others.` : "";
   const lines = instances.length === 1
     ? [{ name: "headroom", values: first.headroom, out: first.out }, { name: "threshold", values: first.threshold, dashed: true }]
     : instances.map(({ name, headroom, out }) => ({ name, values: headroom, out }));
   /** @type {Chart[]} */
-  const charts = [{ title: "Headroom", note: `The lowest in each ${step_s} s. Red marks the time out of rotation.${some}`, top: 100, unit: "%", lines }];
+  const charts = [{ title: "Headroom", note: `The lowest in each ${step_s} s. Red marks when an instance was withheld${all.observed ? ", or would have been" : ""}.${some}`, top: 100, unit: "%", lines }];
   if (wait_s) {
     const top = [1, 2, 4, 10, 20, 40, 60, 120, 300].find((s) => s >= Math.max(...wait_s)) ?? 660;
-    charts.push({ title: "Wait for room", note: `The longest in each ${step_s} s.`, top, unit: " s", lines: [{ name: "longest wait", values: wait_s }] });
+    charts.push({ title: "Wait for room", note: `The service's longest in each ${step_s} s.`, top, unit: " s", lines: [{ name: "longest wait", values: wait_s }] });
   }
   if (quotas.length > 0) {
-    charts.push({ title: "Use by quota", note: "Over all instances.", top: 100, unit: "%", lines: quotas.map(({ name, used }) => ({ name, values: used })) });
+    charts.push({ title: "Use by quota", note: `The most in each ${step_s} s, of all instances together.`, top: 100, unit: "%", lines: quotas.map(({ name, used }) => ({ name, values: used })) });
   }
   return charts;
 }
@@ -55,8 +55,8 @@ function chartsOf({ instances, wait_s, quotas = [], step_s }, matched) {
 export function drawCharts(view) {
   shown = view;
   const timeline = view?.timeline;
-  if (!timeline?.instances?.length) return find("#charts").replaceChildren();
-  repeat(find("#charts"), "#chart", chartsOf(timeline, view?.matched ?? 0), (element, chart) => drawChart(element, chart, timeline));
+  if (!view || !timeline?.instances?.length) return find("#charts").replaceChildren();
+  repeat(find("#charts"), "#chart", chartsOf(timeline, view), (element, chart) => drawChart(element, chart, timeline));
 }
 
 /**

@@ -55,7 +55,7 @@ type Instance struct {
 	IntervalStretched bool `json:"interval_stretched,omitempty"`
 	// ThresholdCapped is true when probes are too slow for how fast a quota burns.
 	ThresholdCapped bool `json:"threshold_capped,omitempty"`
-	// History is the headroom, in whole percent, of up to 30 recent readings,
+	// History is the headroom, in whole percent, at its lowest in each 10 s of up to five minutes,
 	// oldest first, with -1 for unknown. It is filled only on request.
 	History []int8 `json:"history,omitempty"`
 }

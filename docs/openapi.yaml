@@ -335,7 +335,7 @@ components:
         probe_interval_s: {type: number, description: "The time between probes."}
         interval_stretched: {type: boolean, description: "`max_quota_pct` made that time longer."}
         threshold_capped: {type: boolean, description: "Probes are too slow for how fast a quota drains."}
-        history: {type: array, items: {type: integer}, description: "With `history`: the last 30 headrooms in whole percent, oldest first, -1 for unknown."}
+        history: {type: array, items: {type: integer}, description: "With `history`: the last 30 headrooms in whole percent, each the lowest of 10 s, oldest first, -1 for unknown."}
 
     Quota:
       type: object

@@ -30,7 +30,7 @@ func TestShowsTheWholeStatus(t *testing.T) {
 	p.has(".headroom", "2.0%", "unknown", "80.0%", "55.0%")
 	p.is(all(".row .bar")+`.map((e) => e.firstChild.style.width + " " + e.lastChild.style.left)`, "2% 10%,0% 10%,80% 10%,55% 10%")
 	// The readings are 90, unknown, 70 and 80: a dash, a gap and a line.
-	p.is(one("[data-state=advertised] .spark .line")+`.getAttribute("d")`, "M26 10.0L26.5 10.0H27M28 30.0L28.5 30.0L29.5 20.0H30")
+	p.is(one("[data-state=advertised] .spark .line")+`.getAttribute("d")`, "M0 10.0L0.5 10.0H1M2 30.0L2.5 30.0L3.5 20.0H4")
 	p.shows(".pool", "2 of 3 serving", "1.6k of 2k requests", "stretched to 12s", "no rate-limit headers; observed only", "set by an override")
 	p.shows("#changes", "n1/api-2", "advertised → withheld", "headroom below the threshold")
 	p.shows("#overrides", "withhold llm-1 of llm")

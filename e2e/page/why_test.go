@@ -53,6 +53,7 @@ func TestEveryChangeSaysWhyAndShowsInTheCharts(t *testing.T) {
 
 	p := open(t, "http://"+d.Addr+"/?instance=api-2")
 	p.has("#headline .title", "n1/api-2: withheld")
+	p.has("#scope > *", "All services", "api", "api-2")
 	p.shows("#changes", "20 of 1,000 requests left")
 	p.shows(".legend", "headroom 2%, out", "threshold ")
 	p.is(one(".plot .out")+`.getBBox().width > 0`, "true")

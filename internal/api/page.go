@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/capsync/capsync/client"
-	"github.com/capsync/capsync/internal/journal"
 )
 
 // pageTimeout is how long the loop may be busy before the page stops calling its figures live.
@@ -37,9 +36,13 @@ func (h *handlers) view(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	status, err := h.daemon.Status(ctx, client.Query{Service: query.service, History: true})
 	v := newView(status, query, time.Now())
+	if query.service == "" && len(v.charted) > 0 { // an instance's id has named its service
+		query.service = v.Pools[0].Service
+		status, err = h.daemon.Status(ctx, client.Query{Service: query.service, History: true})
+		v = newView(status, query, time.Now())
+	}
 	if len(v.charted) > 0 {
-		v.Timeline = &journal.Timeline{}
-		*v.Timeline, err = h.daemon.Timeline(ctx, v.Pools[0].Service, v.charted)
+		v.Timeline, err = h.daemon.Timeline(ctx, v.Pools[0].Service, v.charted)
 	}
 	stuck := err != nil
 	v.Version, v.Stuck = h.version, stuck

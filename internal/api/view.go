@@ -52,7 +52,7 @@ type view struct {
 
 	Pools []poolView `json:"pools,omitempty"`
 	// Timeline is only for a scope of one service. charted names its instances.
-	Timeline *journal.Timeline `json:"timeline,omitempty"`
+	Timeline journal.Timeline `json:"timeline,omitzero"`
 	charted  []guard.Key
 	// Matched counts the instances that pass the filter. Of those and their pools, some are left out for lack of room.
 	Matched      int `json:"matched"`

@@ -64,14 +64,6 @@ func (c *Calls) add(call granting.Call) {
 	c.outcomes = append(c.outcomes[max(0, len(c.outcomes)+1-maxKept):], outcome{health, r.Sent()})
 }
 
-// Last is the latest reading that says something of a quota.
-func (c *Calls) Last() (r guard.Reading, ok bool) {
-	if len(c.readings) == 0 {
-		return r, false
-	}
-	return c.readings[len(c.readings)-1], true
-}
-
 // sum is Plus, for up to as many units as quotas can count: reports may name any.
 func sum(a, more guard.Amounts) guard.Amounts {
 	for unit, n := range more {

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"time"
@@ -14,18 +13,12 @@ import (
 	"github.com/capsync/capsync/internal/timetable"
 )
 
-// historyLength is how many readings a sparkline shows.
-const historyLength = 30
-
 // job is the probe of one account, which comes round again.
 type job struct {
 	lanes.Job[*job]
 	pacer *schedule.Pacer
 	// ended, if a caller waits for it, is closed when the next probe ends.
 	ended chan struct{}
-	// history is only ever appended to, so a status can share it.
-	history      []int8
-	rememberedAt time.Time
 	// probed is the last probe's reading, which a peer may borrow. It is kept only with peers.
 	probed *guard.Reading
 	// borrowAfter is when the owner may be asked again, if it had nothing new.
@@ -47,19 +40,6 @@ func (j *job) release() {
 		close(j.ended)
 		j.ended = nil
 	}
-}
-
-func (j *job) remember(r guard.Reading) {
-	// Reports may come by the thousand.
-	if r.Reported && r.At.Sub(j.rememberedAt) < time.Second {
-		return
-	}
-	j.rememberedAt = r.At
-	pct := int8(-1)
-	if h := r.HeadroomPct(); h != nil {
-		pct = int8(math.Round(*h))
-	}
-	j.history = append(j.history[max(0, len(j.history)+1-historyLength):], pct)
 }
 
 // assignJobs gives instances that are new, changed or gone the jobs of their accounts.
@@ -164,7 +144,7 @@ func (d *Daemon) observe(in *instance, r guard.Reading) {
 	if in.pool.Probed(in.Key, r); d.peered {
 		in.job.probed = new(r)
 	}
-	if in.job.remember(r); !in.saidCapped && in.pool.Routing.ThresholdCapped(in.Key) {
+	if !in.saidCapped && in.pool.Routing.ThresholdCapped(in.Key) {
 		in.saidCapped = true
 		in.Log().Warn("threshold capped: probes are too slow for how fast this quota burns; "+
 			"shorten interval or client_lag, or raise max_quota_pct", "interval", in.job.pacer.Plan().Interval)

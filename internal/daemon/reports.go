@@ -139,9 +139,6 @@ func (d *Daemon) readReports(now time.Time) (some bool) {
 
 // heard puts in the journal what the core has just been told.
 func (d *Daemon) heard(in *instance, m *mail, now time.Time) {
-	if r, ok := m.Last(); ok {
-		in.job.remember(r)
-	}
 	in.SetFailing(in.pool.Grants.Failing(in.Key))
 	var obeyedBy time.Time
 	if !in.observe && !m.SentAt.IsZero() {

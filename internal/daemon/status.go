@@ -125,7 +125,7 @@ func (p *pool) show(status *client.Status, history bool, now time.Time) {
 			shown.Published = published
 		}
 		if history {
-			shown.History = in.job.history
+			shown.History = in.History()
 		}
 		if in.block.Probed {
 			plan := in.job.pacer.Plan()

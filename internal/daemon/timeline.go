@@ -47,6 +47,7 @@ func (p *pool) sample(now time.Time) {
 		}
 	}
 	if p.journal.Asked() {
+		p.journal.Waited(0, now)
 		for _, total := range p.quotaTotals(now) {
 			p.journal.Used(total, now)
 		}

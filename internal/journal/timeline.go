@@ -12,6 +12,9 @@ import (
 // The charts show steps of stepS seconds. With at most maxCharted quotas, even a service of one instance keeps under 1 KiB.
 const stepS, steps, maxCharted = 10, 90, 4
 
+// historySteps is how many of them a sparkline shows.
+const historySteps = 30
+
 // ring has a value for each of the latest steps. One that nothing was noted in has the zero value.
 type ring[T any] struct {
 	newest int64
@@ -78,7 +81,7 @@ type QuotaLine struct {
 
 // demand is what is kept of a service whose callers ask for room.
 type demand struct {
-	// waits are in hundredths of a second.
+	// waits are in hundredths of a second, counted from 1 as a level is.
 	waits  ring[uint16]
 	quotas [maxCharted]quotaUse
 }
@@ -99,13 +102,25 @@ func (in *Instance) Sample(headroom, threshold float64, now time.Time) {
 	s.out = s.out || in.shown.routing == guard.Withhold && !in.shown.standby
 }
 
+// History is the headroom of the latest steps in whole percent, with -1 for unknown. It begins at the first that is known, and is never empty.
+func (in *Instance) History() []int8 {
+	history := make([]int8, 0, historySteps)
+	for back := int64(historySteps - 1); back >= 0; back-- {
+		headroom := in.samples.values[(in.samples.newest+steps-back)%steps].headroom
+		if headroom > 0 || len(history) > 0 || back == 0 {
+			history = append(history, int8(math.Round(headroom.pct())))
+		}
+	}
+	return history
+}
+
 // Waited notes how long a caller has waited for room.
 func (s *Service) Waited(d time.Duration, now time.Time) {
 	if s.demand == nil {
 		s.demand = &demand{}
 	}
 	longest := s.demand.waits.at(now)
-	*longest = max(*longest, uint16(min(max(d/(10*time.Millisecond), 0), math.MaxUint16)))
+	*longest = max(*longest, uint16(min(1+max(d/(10*time.Millisecond), 0), math.MaxUint16)))
 }
 
 // Asked reports whether a caller has ever asked for room.
@@ -141,7 +156,7 @@ func (s *Service) Timeline(instances []*Instance, now time.Time) Timeline {
 		})
 	}
 	if s.Asked() {
-		t.WaitS = s.demand.waits.series(now, func(wait uint16) float64 { return float64(wait) / 100 })
+		t.WaitS = s.demand.waits.series(now, func(wait uint16) float64 { return (float64(wait) - 1) / 100 })
 		for _, q := range s.demand.quotas {
 			if !q.lapsed(now) {
 				t.Quotas = append(t.Quotas, QuotaLine{text.Clean(q.name), q.used.series(now, level.pct)})

@@ -34,12 +34,15 @@ func TestTheTimelineHasTheWorstOfEachStepForFifteenMinutes(t *testing.T) {
 		"headroom":  {got.Instances[0].Headroom, {2.5, -0.5, -0.5, 0}},
 		"threshold": {got.Instances[0].Threshold, {12, -0.5, -0.5, 10}},
 		"out":       {got.Instances[0].Out, {1, 0, 0, 0}},
-		"wait":      {got.WaitS, {0, 0, 1.5, 0}},
+		"wait":      {got.WaitS, {-0.01, -0.01, 1.5, -0.01}},
 		"use":       {got.Quotas[0].Used, {-0.5, -0.5, 75, -0.5}},
 	} {
 		if len(c[0])*got.StepS != 15*60 || !slices.Equal(c[0][steps-4:], c[1]) || !got.End.Equal(at(40)) {
 			t.Errorf("%s is %v until %v, and should end in %v", name, c[0], got.End, c[1])
 		}
+	}
+	if history := in.History(); !slices.Equal(history, []int8{3, -1, -1, 0}) {
+		t.Errorf("the sparkline has %v", history)
 	}
 	if oldest := s.Timeline([]*Instance{in}, at(899)).Instances[0].Headroom[0]; oldest != 2.5 {
 		t.Errorf("just within 15 minutes, the oldest is %v", oldest)

@@ -6,8 +6,6 @@ import { clock, find, linkTo, number, repeat, setText, setTexts, unbroken } from
 
 /** @typedef {import("./view.js").State} State */
 
-const sparkReadings = 30;
-
 /** @param {import("./view.js").View} view */
 export function drawPools({ pools, scope }) {
   repeat(find("#pools"), "#pool", pools, (element, pool) => drawPool(element, pool, scope !== undefined), (pool) => pool.service);
@@ -87,10 +85,10 @@ function drawRow(element, row, service) {
  * @param {number} threshold
  */
 function drawSpark(svg, history, threshold) {
-  const values = [...Array(sparkReadings - history.length).fill(-1), ...history];
-  find(".line", svg).setAttribute("d", pathOf(values, 100));
-  find(".area", svg).setAttribute("d", pathOf(values, 100, true));
-  find(".level", svg).setAttribute("d", `M0 ${100 - threshold}H${sparkReadings}`);
+  svg.setAttribute("viewBox", `0 0 ${history.length} 100`);
+  find(".line", svg).setAttribute("d", pathOf(history, 100));
+  find(".area", svg).setAttribute("d", pathOf(history, 100, true));
+  find(".level", svg).setAttribute("d", `M0 ${100 - threshold}H${history.length}`);
   const known = history.filter((pct) => pct >= 0);
   svg.setAttribute("aria-label", known.length
     ? `Recent headroom: between ${Math.min(...known)}% and ${Math.max(...known)}%`

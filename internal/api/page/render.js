@@ -31,11 +31,11 @@ export function render(view, frozen) {
 }
 
 /** @param {View} view */
-function drawScope({ scope = [] }) {
+function drawScope({ scope = [], pools }) {
   const [service = "", instance = ""] = scope;
   find("#scope").hidden = scope.length === 0;
   setTexts(find("#scope"), { service, instance });
-  find("#scope .service").setAttribute("href", linkTo({ service: new URLSearchParams(location.search).get("service") ?? "" }));
+  find("#scope .service").setAttribute("href", linkTo({ service: new URLSearchParams(location.search).get("service") ?? pools?.[0]?.service ?? "" }));
 }
 
 /**

@@ -113,6 +113,7 @@ func TestAnUpgradeAndARollbackKeepOneGranterAndItsCounts(t *testing.T) {
 		}
 		// spendThrough has $20 of the $100 granted and reported, and checks what is left.
 		left := 100
+		var today *capsyncbed.Daemon
 		spendThrough := func(d, granter *capsyncbed.Daemon) {
 			t.Helper()
 			testbed.Eventually(t, "the granter is "+granter.Addr, func() error {
@@ -122,8 +123,21 @@ func TestAnUpgradeAndARollbackKeepOneGranterAndItsCounts(t *testing.T) {
 				}
 				return err
 			})
-			grant := post(t, d, "/v1/route", `{"service": "llm", "need": {"usd": 20}, "priority": 100, "wait": "50s"}`)
-			post(t, d, "/v1/reports", fmt.Sprintf(`{"reservation": %q, "status": 200}`, grant.Get("reservation").Str))
+			session := ""
+			if d == today {
+				session = `"session": "chat", "first_turn": true, "avoid": ["none"], `
+			}
+			grant := post(t, d, "/v1/route", `{`+session+`"service": "llm", "need": {"usd": 20}, "priority": 100, "wait": "50s"}`)
+			if grant.Get("knows").Exists() && granter != today {
+				t.Errorf("the release grants, and the answer is %s", grant.Raw)
+			}
+			reservation := fmt.Sprintf(`{"reservation": %q, "status": 200`, grant.Get("reservation").Str)
+			if d == today {
+				post(t, d, "/v1/reports", reservation+`, "open": true}`)
+			}
+			if answer := post(t, d, "/v1/reports", reservation+`}`); answer.Get("accepted").Int() != 1 {
+				t.Errorf("the call's last report got %s", answer.Raw)
+			}
 			left -= 20
 			if takers(t, d, fmt.Sprint(`"usd": `, left-1)) == "[]" || takers(t, d, fmt.Sprint(`"usd": `, left+1)) != "[]" {
 				t.Fatalf("what is left is not $%d", left)
@@ -131,7 +145,7 @@ func TestAnUpgradeAndARollbackKeepOneGranterAndItsCounts(t *testing.T) {
 		}
 		old := m.startReleased(config())
 		awaitGrants(t, old)
-		today := capsyncbed.StartReady(t, config())
+		today = capsyncbed.StartReady(t, config())
 		spendThrough(today, old)
 		old.Stop(syscall.SIGTERM)
 		spendThrough(today, today)

@@ -12,6 +12,8 @@ import (
 	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
+func onEtcd(t *testing.T) string { return rig.New(t, rig.Etcd).Block() }
+
 // join starts a daemon that has stopped again, with peers. It keeps its address, which it must advertise.
 func (c *caller) join(config string) {
 	c.Helper()
@@ -42,7 +44,7 @@ func TestAddingAndRemovingPeersKeepsWhatWasSpentOnce(t *testing.T) {
 	for _, limiter := range []string{"sliding", "fixed"} {
 		t.Run(limiter, func(t *testing.T) {
 			t.Parallel()
-			config := rig.New(t, rig.Etcd).Block() +
+			config := onEtcd(t) +
 				llm(endpoint("a"), quota("usd", 100, "720h", wholeService, fmt.Sprintf("limiter = %q", limiter)))
 			granter, other := startPeers(t, config, 10)
 			other.wantLeft("usd", 80)
@@ -71,7 +73,7 @@ func TestAddingAndRemovingPeersKeepsWhatWasSpentOnce(t *testing.T) {
 
 func TestAGranterThatCrashedKeepsWhatWasSpentWithoutPeers(t *testing.T) {
 	t.Parallel()
-	config := rig.New(t, rig.Etcd).Block() + llm(endpoint("a"), budget(100))
+	config := onEtcd(t) + llm(endpoint("a"), budget(100))
 	granter, other := startPeers(t, config, 0)
 	other.spend(40)
 	granter.Daemon.Kill()
@@ -82,7 +84,7 @@ func TestAGranterThatCrashedKeepsWhatWasSpentWithoutPeers(t *testing.T) {
 
 func TestARenameKeepsWhatPeersSpent(t *testing.T) {
 	t.Parallel()
-	registry := rig.New(t, rig.Etcd).Block()
+	registry := onEtcd(t)
 	c := start(t, registry+llm(endpoint("a"), quota("usd", 100, "24h")))
 	c.spend(10)
 	for i, edited := range []string{llm(endpoint("b"), quota("usd_per_day", 100, "24h")), llm(endpoint("c"), budget(100))} {
@@ -95,7 +97,7 @@ func TestARenameKeepsWhatPeersSpent(t *testing.T) {
 
 func TestPeersChargeACallByItsOutcomeAndOnce(t *testing.T) {
 	t.Parallel()
-	config := rig.New(t, rig.Etcd).Block() + llm(endpoint("a"), budget(100))
+	config := onEtcd(t) + llm(endpoint("a"), budget(100))
 	granter, other := startPeers(t, config, 0)
 	for range 4 {
 		other.done(other.grant(usd(10)), client.Report{Unsent: true, Inconclusive: true})

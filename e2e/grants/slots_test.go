@@ -108,3 +108,23 @@ func TestAStreamKeepsItsSlotUntilItEndsOrItsCallerVanishes(t *testing.T) {
 		})
 	}
 }
+
+func TestSlotsInUseOutlastARestart(t *testing.T) {
+	t.Parallel()
+	for name, stop := range map[string]func(*caller){"a stop": (*caller).stop, "a crash": func(c *caller) { c.Daemon.Kill() }} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := llm(endpoint("a", slots(2)))
+			c := start(t, config)
+			first, second := c.grant(oneRequest), c.grant(oneRequest)
+			stop(c)
+			c.launch(config)
+			c.wantNoGrant(oneRequest)
+			c.done(second, client.Report{Open: true})
+			c.wantNoGrant(oneRequest)
+			c.done(first, served)
+			c.grant(oneRequest)
+			c.wantNoGrant(oneRequest)
+		})
+	}
+}

@@ -126,7 +126,8 @@ func TestADeclaredMinuteStandsBesideAMeasuredDay(t *testing.T) {
 			c.wantQuota("a", guard.Quota{Unit: "requests", Remaining: float64(want.left), Limit: 1000})
 			c.wantQuota("a", guard.Quota{Unit: "requests", Remaining: 30, Limit: 31})
 			for range want.grants {
-				c.done(c.grant(oneRequest), served)
+				want.left--
+				c.done(c.grant(oneRequest), figures("requests", want.left, 1000, want.reset))
 			}
 			c.wantNoGrant(oneRequest)
 		})

@@ -53,7 +53,7 @@ func checkTokens(tokens hclsyntax.Tokens) (fault string, at hcl.Pos) {
 			if depth++; depth > maxDepth {
 				return tooDeep, token.Range.Start
 			}
-			if closer, opens := closerOf(token.Type); opens {
+			if closer, opens := closers[token.Type]; opens {
 				open = append(open, bracket{closer, depth})
 			}
 		}
@@ -62,18 +62,12 @@ func checkTokens(tokens hclsyntax.Tokens) (fault string, at hcl.Pos) {
 	return "", at
 }
 
-func closerOf(opener hclsyntax.TokenType) (hclsyntax.TokenType, bool) {
-	switch opener {
-	case hclsyntax.TokenOBrace:
-		return hclsyntax.TokenCBrace, true
-	case hclsyntax.TokenOBrack:
-		return hclsyntax.TokenCBrack, true
-	case hclsyntax.TokenOParen:
-		return hclsyntax.TokenCParen, true
-	case hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
-		return hclsyntax.TokenTemplateSeqEnd, true
-	}
-	return hclsyntax.TokenNil, false
+var closers = map[hclsyntax.TokenType]hclsyntax.TokenType{
+	hclsyntax.TokenOBrace:          hclsyntax.TokenCBrace,
+	hclsyntax.TokenOBrack:          hclsyntax.TokenCBrack,
+	hclsyntax.TokenOParen:          hclsyntax.TokenCParen,
+	hclsyntax.TokenTemplateInterp:  hclsyntax.TokenTemplateSeqEnd,
+	hclsyntax.TokenTemplateControl: hclsyntax.TokenTemplateSeqEnd,
 }
 
 // outOfRange is true of a number such as 1e999999999, which would take minutes to spell out.

@@ -8,6 +8,7 @@ import (
 	"hash/crc32"
 
 	"github.com/capsync/capsync/internal/granting"
+	"github.com/capsync/capsync/internal/quota"
 	"github.com/capsync/capsync/internal/text"
 )
 
@@ -20,9 +21,10 @@ var errNewer = errors.New("a newer release of capsync wrote it")
 type file struct {
 	V int `json:"v"`
 	// CRC32 is the IEEE checksum of Counts, less white space. JSON alone would not show a changed digit.
-	CRC32   uint32           `json:"crc32"`
-	Counts  json.RawMessage  `json:"counts"`
-	Settled granting.Settled `json:"settled,omitzero"`
+	CRC32    uint32                     `json:"crc32"`
+	Counts   json.RawMessage            `json:"counts"`
+	Settled  granting.Settled           `json:"settled,omitzero"`
+	Promises map[string][]quota.Promise `json:"promises,omitempty"`
 }
 
 func encode(s State) ([]byte, error) {
@@ -30,7 +32,7 @@ func encode(s State) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	content, err := json.Marshal(file{V: version, CRC32: crc32.ChecksumIEEE(counts), Counts: counts, Settled: s.Settled})
+	content, err := json.Marshal(file{V: version, CRC32: crc32.ChecksumIEEE(counts), Counts: counts, Settled: s.Settled, Promises: s.Promises})
 	return append(content, '\n'), err
 }
 
@@ -48,7 +50,7 @@ func decode(content []byte) (s State, err error) {
 	case crc32.ChecksumIEEE(counts.Bytes()) != f.CRC32:
 		return s, errors.New("its checksum is wrong")
 	}
-	s.Settled = f.Settled
+	s.Settled, s.Promises = f.Settled, f.Promises
 	err = json.Unmarshal(f.Counts, &s.Counts)
 	return s, err
 }

@@ -17,7 +17,7 @@ import (
 const maxStateBytes = 64 << 20
 
 // State is what a granter leaves for the next, so that the two grant nothing twice. Peers keep it in their registry, as this JSON.
-// A daemon without peers keeps its Counts and Settled in data_dir.
+// A daemon without peers keeps its Counts, Promises and Settled in data_dir.
 type State struct {
 	V        int                        `json:"v"`
 	At       time.Time                  `json:"at,omitzero"`

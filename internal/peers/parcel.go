@@ -1,7 +1,6 @@
 package peers
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -9,12 +8,14 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/daemon"
 	"github.com/capsync/capsync/internal/report"
 )
 
-// maxSeen is how many reports, at least, the granter remembers having taken.
+// maxSeen is how many reports the granter remembers having taken.
 const maxSeen = 50_000
 
 // name is how a report names its instance.
@@ -165,10 +166,14 @@ func (p *Daemon) receive(ctx context.Context, b batch, now time.Time) ([]report.
 	return outcomes, p.Daemon.Settle(ctx)
 }
 
-// seen is the reports that were taken lately. The zero value is empty.
+// seen is the reports that were taken lately, each as the one call that took it.
 type seen struct {
-	mu         sync.Mutex
-	newer, old map[seenKey]*taken
+	*lru.Cache[seenKey, func() report.Outcome]
+}
+
+func newSeen() seen {
+	cache, _ := lru.New[seenKey, func() report.Outcome](maxSeen) // only a size of 0 is an error
+	return seen{cache}
 }
 
 type seenKey struct {
@@ -176,28 +181,10 @@ type seenKey struct {
 	seq  uint64
 }
 
-type taken struct {
-	once    sync.Once
-	outcome report.Outcome
-}
-
-func (s *seen) once(key seenKey, take func() report.Outcome) report.Outcome {
-	s.mu.Lock()
-	t := cmp.Or(s.newer[key], s.old[key])
-	if t == nil {
-		if s.newer == nil || len(s.newer) == maxSeen {
-			s.newer, s.old = map[seenKey]*taken{}, s.newer
-		}
-		t = &taken{}
-		s.newer[key] = t
+func (s seen) once(key seenKey, take func() report.Outcome) report.Outcome {
+	take = sync.OnceValue(take)
+	if first, known, _ := s.PeekOrAdd(key, take); known {
+		return first()
 	}
-	s.mu.Unlock()
-	t.once.Do(func() { t.outcome = take() })
-	return t.outcome
-}
-
-func (s *seen) forget() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.newer, s.old = nil, nil
+	return take()
 }

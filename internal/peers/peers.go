@@ -84,7 +84,7 @@ func New(o Options) (*Daemon, error) {
 	p := &Daemon{
 		Daemon: o.Daemon, self: o.Config.Peers.Advertise, endpoints: o.Endpoints, log: o.Logger,
 		transport: newTransport(o.Config), boot: rand.Text(), forwards: newForwards(), mirror: mirror{dir: o.Config.DataDir, log: o.Logger},
-		asked: make(chan string, maxPrompt),
+		asked: make(chan string, maxPrompt), seen: newSeen(), seenAsOwner: newSeen(),
 	}
 	for _, r := range slices.Backward(o.Registries) {
 		if elector, ok := r.(adapters.Elector); ok {
@@ -189,7 +189,7 @@ func (p *Daemon) lead(ctx context.Context, term adapters.Term) bool {
 	bounded, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	defer p.granter.look.Raise()
-	p.seen.forget() // the counts that those reports went into are about to be replaced
+	p.seen.Purge() // the counts that those reports went into are about to be replaced
 	err := p.Lead(bounded, mirroredTerm{term, &p.mirror}, p.earlier)
 	if err == nil {
 		p.unloaded.Store(nil)

@@ -52,6 +52,10 @@ func (s *recorder) seen() string {
 		if r.Used != nil {
 			words = append(words, fmt.Sprint(r.Used))
 		}
+		if r.Open {
+			words = append(words, "open")
+		}
+		words = append(words, strings.Fields(r.Body)...)
 		all = append(all, strings.Join(words, " "))
 	}
 	return strings.Join(all, "; ")

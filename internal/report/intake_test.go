@@ -26,6 +26,9 @@ var goodLines = map[string]string{
 	`{"address": "a:1", "status": 200, "at": 1767225597, "age_s": 1}`:                                        "a:1 200 age=3s",
 	`{"address": "a:1", "status": 200, "at": 0, "used": null}`:                                               "a:1 200",
 	`{"address": "10.0.0.2", "status": 200}`:                                                                 "10.0.0.2 200",
+	`{"reservation": "r-1", "status": 0, "open": true}`:                                                      "r-1 0 open",
+	`{"address": "a:1", "status": 429, "body": {"retryDelay":"37s"}}`:                                        `a:1 429 {"retryDelay":"37s"}`,
+	`{"address": "a:1, b:1", "status": "502, 429", "body": "wait 3s", "open": true}`:                         "a:1 502; b:1 429 open wait 3s",
 	// HAProxy
 	`{"address":"10.0.0.1:80","status":"200","at":"1767225599900e-3","headers":{"RateLimit":"-","Age":"0"}}`: "10.0.0.1:80 200 Age=0 age=100ms",
 	`{"address":"2001:db8::1:8080","status":"200"}`:                                                          "[2001:db8::1]:8080 200",

@@ -97,7 +97,7 @@ func (l *line) set(field string, value gjson.Result, now time.Time) (failed *fau
 	case "used":
 		failed = l.setUsed(value)
 	case "body":
-		l.Body, failed = scalar(field, value)
+		l.Body = value.String() // a body that is JSON may be given as it is
 	case "open":
 		l.Open, failed = boolean(field, value)
 	case "unsent":

@@ -10,6 +10,9 @@ import (
 	"github.com/capsync/capsync/internal/timetable"
 )
 
+// After a gap of up to longestTakeover, the calls that hold slots have renewedWithin to say that they go on.
+const longestTakeover, renewedWithin = time.Minute, 15 * time.Second
+
 // Count is what has been spent of a declared quota. It is stored as this JSON.
 type Count struct {
 	Spent []Spend `json:"spent"`
@@ -99,6 +102,15 @@ func (b *Book) ToStore(final bool, now time.Time) map[string]Count {
 // Restore replaces all the counts with stored ones, and holds back what an earlier granter has promised. It keeps both maps.
 func (b *Book) Restore(counts map[string]Count, promised map[string][]Promise, now time.Time) {
 	b.dormant, b.promised, b.unsaved = counts, promised, false
+	for name, promises := range promised {
+		for _, p := range promises {
+			// Nobody could renew a slot while there was no granter, so its call may still go on.
+			if n := p.Amount[guard.UnitConcurrency]; n > 0 && now.Sub(p.Until) < longestTakeover {
+				delete(p.Amount, guard.UnitConcurrency)
+				promised[name] = append(promised[name], Promise{guard.Amounts{guard.UnitConcurrency: n}, timetable.Latest(p.Until, now.Add(renewedWithin).UTC())})
+			}
+		}
+	}
 	declared := b.counts()
 	for _, c := range declared {
 		c.count.covered, c.count.coveredUntil = 0, time.Time{}
@@ -112,7 +124,7 @@ func (b *Book) Promised(now time.Time) map[string][]Promise {
 	all := map[string][]Promise{}
 	for name, promises := range b.promised {
 		for _, p := range promises {
-			if now.Before(p.Until) {
+			if now.Before(p.Until) && len(p.Amount.Positive()) > 0 {
 				all[name] = append(all[name], Promise{maps.Clone(p.Amount), p.Until})
 			}
 		}

@@ -113,6 +113,8 @@ func (p *pool) show(status *client.Status, history bool, now time.Time) {
 		if p.Grants.Failing(key) && !slices.Contains([]guard.Reason{guard.ReasonOverride, guard.ReasonUnhealthy, guard.ReasonStandbyIdle, guard.ReasonLastResort}, record.Reason) {
 			record.Reason = guard.ReasonFailing
 		}
+		// Only here, since an older daemon would take them for the instance's own in a registry's record.
+		record.Quotas = slices.Concat(record.Quotas, p.Instance(key).Account.OtherResources(cmp.Or(record.ObservedAt, now), now))
 		shown := client.Instance{Record: record, Since: guard.Stamp(in.Since), Registry: p.Registry, Observe: in.observe, ServingElsewhere: elsewhere}
 		if record.Reason == guard.ReasonOverride {
 			shown.Override = p.Instance(key).Override(now)

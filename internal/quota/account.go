@@ -51,6 +51,17 @@ type Last struct {
 	Figures bool
 }
 
+// OtherResources gives the figures that Measured leaves out, with their resets counted from some time.
+func (a *Account) OtherResources(from, now time.Time) (figures []guard.Quota) {
+	for _, q := range a.quotas {
+		if figure := q.Quota; q.OtherResource && q.Reset().After(now) {
+			figure.ResetS = new(q.Reset().Sub(from).Seconds())
+			figures = append(figures, figure)
+		}
+	}
+	return figures
+}
+
 // Measured gives the quotas that answers have shown, but for those of other resources. The caller must not change them.
 func (a *Account) Measured() []*Quota {
 	other := func(q *Quota) bool { return q.OtherResource }

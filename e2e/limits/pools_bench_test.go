@@ -2,7 +2,6 @@ package limits
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -138,6 +137,5 @@ func queues(t *trial) {
 // vllmRecipe is the manual's, with this service's name and addresses.
 func vllmRecipe(t *trial) string {
 	recipe := testbed.Block(t, "docs/probes.md", "hcl", `service "vllm"`)
-	recipe = regexp.MustCompile(`(?ms)^dns \{.*?^\}`).ReplaceAllString(recipe, "")
-	return rig.DNSBlock("$FRONT", "$CONSUL") + strings.Replace(recipe, `"vllm"`, `"`+service+`"`, 1)
+	return strings.NewReplacer("dns {}", rig.DNSBlock("$FRONT", "$CONSUL"), `service "vllm"`, fmt.Sprintf("service %q", service)).Replace(recipe)
 }

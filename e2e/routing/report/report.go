@@ -1,4 +1,4 @@
-// Package report keeps the results of the routing benchmarks in a file, and makes
+// Package report keeps the results of the benchmarks of routing and limits in a file, and makes
 // the tables and charts of docs/benchmarks.md and the README's headline from it.
 package report
 
@@ -241,5 +241,5 @@ func tally(results []Result) string {
 			note = " In cases marked " + disturbedMark + " the machine did not keep up."
 		}
 	}
-	return fmt.Sprintf("Of %d routing targets, %d are met.%s\n", targets, met, note)
+	return fmt.Sprintf("Of %d targets for routing and limits, %d are met.%s\n", targets, met, note)
 }

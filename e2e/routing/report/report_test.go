@@ -75,7 +75,7 @@ func TestRecordReplacesOnlyItsCaseAndKeepsTheProse(t *testing.T) {
 	root := checkout(t, "no markers", "tally", Checks)
 	record(t, root, failing(Checks, "c", "fixed window", 3, 0), failing(Checks, "a & b", "token bucket", 2, 0), failing(Checks, "a & b", "fixed window", 1, 0))
 	record(t, root, failing(Checks, "a & b", "fixed window", 1, 7.25))
-	expect(t, root, pageFile, "before\n", "Of 3 routing targets, 2 are met.\n",
+	expect(t, root, pageFile, "before\n", "Of 3 targets for routing and limits, 2 are met.\n",
 		"| a & b | 30; 30 | **7.25**; 0.00 | 0: **missed** |\n| c | 30 | 0.00 | 0: met |\n<!-- /checks -->\nafter\n")
 	var svg struct {
 		Texts []string `xml:"text"`

@@ -77,8 +77,8 @@ func (t *trial) prepare(start func()) {
 
 func (t *trial) now() time.Duration { return time.Since(t.start) }
 
-func (t *trial) sleepUntil(at time.Duration) bool {
-	return load.SleepUntil(t.Context(), t.start.Add(at))
+func (t *trial) sleepUntil(at time.Duration) {
+	load.SleepUntil(t.Context(), t.start.Add(at))
 }
 
 // at calls f at a time, unless the trial has ended.

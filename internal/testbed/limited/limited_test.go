@@ -123,7 +123,8 @@ func TestANewLimitKeepsWhatWasSpent(t *testing.T) {
 func TestALimitThatNoHeaderShowsSpendsNoStatedQuota(t *testing.T) {
 	s := limited.Start(t, limited.Config{PerSecond: 1})
 	testbed.Eventually(t, "a call is refused", func() error {
-		resp := testbed.Must(http.Get(s.URL("/")))
+		resp, err := http.Get(s.URL("/"))
+		testbed.Check(t, err)
 		defer resp.Body.Close()
 		if resp.StatusCode != http.StatusTooManyRequests || resp.Header.Get("Retry-After") != "" {
 			return fmt.Errorf("got %s, %v", resp.Status, resp.Header)
@@ -145,7 +146,8 @@ func TestFailuresSpendNothing(t *testing.T) {
 func TestSlotsRefuseOrQueue(t *testing.T) {
 	shows := func(s *limited.Server, parts ...string) {
 		testbed.Eventually(t, "the metrics show it", func() error {
-			resp := testbed.Must(http.Get(s.URL(limited.MetricsPath)))
+			resp, err := http.Get(s.URL(limited.MetricsPath))
+			testbed.Check(t, err)
 			defer resp.Body.Close()
 			return testbed.Holds(string(testbed.Must(io.ReadAll(resp.Body))), parts...)
 		})
@@ -153,7 +155,8 @@ func TestSlotsRefuseOrQueue(t *testing.T) {
 	const running, waiting = `running{engine="0",model_name="org/model"} `, `waiting{engine="0",model_name="org/model"} `
 	for _, queue := range []bool{false, true} {
 		s := limited.Start(t, limited.Config{Slots: 1, Queue: queue})
-		stream := testbed.Must(http.Get(s.URL("/?lasts=1h&stream")))
+		stream, err := http.Get(s.URL("/?lasts=1h&stream"))
+		testbed.Check(t, err)
 		shows(s, running+"1", waiting+"0")
 		if queue {
 			go func() {

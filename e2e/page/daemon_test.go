@@ -191,6 +191,7 @@ func TestShowsWhoWaitsForADeclaredQuota(t *testing.T) {
 				limit  = 100
 				window = "1h"
 			}
+			quota "concurrency" { limit = 8 }
 		}`, t.TempDir()))
 	p := open(t, "http://"+d.Addr)
 	// Shares fade with time, so both are granted at once, and not by two commands.
@@ -209,6 +210,7 @@ func TestShowsWhoWaitsForADeclaredQuota(t *testing.T) {
 	p.shows("#headline", "1 request waits for room.")
 	p.has(".caller .name, .caller .share", "batch", "75%", "chat", "25%")
 	p.shows(".caller:first-child", "1 waiting, the longest for ")
+	p.shows(".notes", "2 of 8 slots busy")
 	p.has(".verdict", "liveness only") // a count verifies only while reports arrive
 	testbed.Must(d.Client().Report(t.Context(), client.Report{Service: "llm", ResourceID: "east", Status: 200}))
 	p.shows(".verdict", "by count")

@@ -115,6 +115,14 @@ func (p *pool) show(status *client.Status, history bool, now time.Time) {
 		}
 		// Only here, since an older daemon would take them for the instance's own in a registry's record.
 		record.Quotas = slices.Concat(record.Quotas, p.Instance(key).Account.OtherResources(cmp.Or(record.ObservedAt, now), now))
+		if record.HeadroomPct == nil && p.Counted() {
+			// A count of slots verifies nothing while no reports come, but its grants are known.
+			for _, q := range p.Instance(key).Quotas(nil, now) {
+				if q.IsLevel() && q.Source == guard.EvidenceCount {
+					record.Quotas = append(record.Quotas, q.Figure(now))
+				}
+			}
+		}
 		shown := client.Instance{Record: record, Since: guard.Stamp(in.Since), Registry: p.Registry, Observe: in.observe, ServingElsewhere: elsewhere}
 		if record.Reason == guard.ReasonOverride {
 			shown.Override = p.Instance(key).Override(now)

@@ -142,7 +142,7 @@ func (t *Transport) report(ctx context.Context, report Report) bool {
 	if isDown(err) {
 		t.noteDown(start)
 	}
-	if lost := cmp.Or(err, answer.Lost()); lost != nil {
+	if lost := cmp.Or(err, answer.Lost()); lost != nil && (!report.Open || !isDown(err)) {
 		cmp.Or(t.Logger, slog.Default()).Warn("capsync did not take a report", "error", lost)
 	}
 	return err == nil
@@ -164,12 +164,13 @@ type watched struct {
 }
 
 func (c *call) watch(resp *http.Response) io.ReadCloser {
-	stream := strings.HasPrefix(strings.ToLower(resp.Header.Get("Content-Type")), "text/event-stream")
+	mediaType := strings.ToLower(resp.Header.Get("Content-Type"))
+	stream := strings.HasPrefix(mediaType, "text/event-stream")
 	if stream {
 		c.renew()
 	}
 	stored := func(id string) { c.t.makers.put(id, c.id) }
-	w := &watched{ReadCloser: resp.Body, call: c, meter: meter{stream: stream, stored: stored, usage: map[string]float64{}}}
+	w := &watched{ReadCloser: resp.Body, call: c, meter: meter{stream: stream, json: strings.Contains(mediaType, "json"), stored: stored, usage: map[string]float64{}}}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.unwatch = context.AfterFunc(c.ctx, func() { w.passed(nil, c.ctx.Err()) })

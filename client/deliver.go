@@ -20,6 +20,7 @@ var reportedHeader = regexp.MustCompile(`(?i)limit|quota|retry-after|^date$|^age
 
 // Deliver is Report for a caller's own call. It leaves out all headers but Date, Age and those of
 // rate limits, and tries for 5 s, so that the report outlasts a restart of the daemon.
+// An open report is tried once, since another follows it.
 func (c *Client) Deliver(ctx context.Context, report Report) (ReportAnswer, error) {
 	report.Headers = maps.Clone(report.Headers)
 	maps.DeleteFunc(report.Headers, func(name, _ string) bool { return !reportedHeader.MatchString(name) })
@@ -27,7 +28,7 @@ func (c *Client) Deliver(ctx context.Context, report Report) (ReportAnswer, erro
 	defer cancel()
 	for {
 		answer, err := c.Report(ctx, report)
-		if !isDown(err) || !pause(ctx) {
+		if !isDown(err) || report.Open || !pause(ctx) {
 			return answer, err
 		}
 	}

@@ -16,9 +16,10 @@ const (
 
 // meter reads a response's body as it passes, for what the call used and how it ended.
 type meter struct {
-	stream  bool
-	pending []byte
-	usage   map[string]float64
+	// stream and json say what kind of body it is. Any other is not kept.
+	stream, json bool
+	pending      []byte
+	usage        map[string]float64
 	// seen is the length of the output so far.
 	seen int
 	// stored is told the ids of a response that its endpoint has stored, and of its items.
@@ -29,7 +30,7 @@ type meter struct {
 
 func (m *meter) write(p []byte) {
 	for line := range bytes.Lines(p) {
-		if len(m.pending) < maxPending {
+		if (m.stream || m.json) && len(m.pending) < maxPending {
 			m.pending = append(m.pending, line...)
 		}
 		if !m.stream || !bytes.HasSuffix(line, []byte("\n")) {

@@ -73,9 +73,9 @@ export class Call {
     const { body, status, headers } = response;
     this.#report = readOutcome(response);
     if (body && response.ok) {
-      const stream = /^text\/event-stream/i.test(headers.get("content-type") ?? "");
-      if (stream) this.#renew();
-      return withBody(response, this.#watch(body.getReader(), new Meter(stream, stored), need));
+      const meter = new Meter(headers.get("content-type") ?? "", stored);
+      if (meter.stream) this.#renew();
+      return withBody(response, this.#watch(body.getReader(), meter, need));
     }
     if (!body || !HAS_WAIT_IN_BODY.has(status)) {
       await this.#end({});

@@ -189,7 +189,11 @@ export class Capsync {
   fetch(options) {
     if (!options?.service) throw new TypeError('fetch needs a service, as in capsync.fetch({service: "gpt-4o"})');
     if (this.#endpoints.size === 0) throw new TypeError("fetch needs the client's endpoints, to know which requests are for them");
-    return (input, init) => this.#fetcher.fetch(options, input, init);
+    for (const [id, { url }] of this.#endpoints) {
+      if (!/^https?:\/\//i.test(url)) throw new TypeError(`the url of endpoint ${JSON.stringify(id)} must begin with http:// or https://`);
+    }
+    const base = options.fetch ?? fetch; // taken now, since the result may become the global one
+    return (input, init) => this.#fetcher.fetch({ ...options, fetch: base }, input, init);
   }
 
   /**
@@ -283,16 +287,16 @@ export class Capsync {
   }
 
   /**
-   * Says whether the daemon answered.
-   * @param {object} report
+   * Says whether the daemon answered. An open report is tried once, since another follows it.
+   * @param {Record<string, unknown>} report
    */
   async #report(report) {
     try {
-      const { ignored: [one] = [] } = await this.#persist(performance.now() + GRACE_MS, false, () => this.#call("/v1/reports", report, GRACE_MS));
+      const { ignored: [one] = [] } = await this.#persist(performance.now() + (report.open ? 0 : GRACE_MS), false, () => this.#call("/v1/reports", report, GRACE_MS));
       if (one && !NO_LOSS.includes(one.reason)) this.#options.warn(`capsync did not take a report: ${one.reason}: ${one.detail}`);
       return true;
     } catch (error) {
-      this.#options.warn(`capsync did not take a report: ${error}`);
+      if (!report.open || !(error instanceof DownError)) this.#options.warn(`capsync did not take a report: ${error}`);
       return false;
     }
   }

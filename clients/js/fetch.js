@@ -35,10 +35,10 @@ export class Fetcher {
   }
 
   /**
-   * @param {import("./capsync.js").FetchOptions} options @param {string | URL | Request} input @param {RequestInit} [init]
+   * @param {import("./capsync.js").FetchOptions & {fetch: typeof fetch}} options @param {string | URL | Request} input @param {RequestInit} [init]
    * @returns {Promise<Response>}
    */
-  async fetch({ fetch: base = fetch, need: needOf, wait = "1m", ...fields }, input, init) {
+  async fetch({ fetch: base, need: needOf, wait = "1m", ...fields }, input, init) {
     const [url, request] = flatten(input, init);
     const home = findHome(this.#endpoints, url, request.headers);
     if (!home) return base(input, init);

@@ -15,7 +15,9 @@ export class Meter {
   complete = false;
   /** An event has said that the call failed. */
   failed = false;
+  /** The body is a stream of events. */
   stream;
+  #readable;
   #stored;
   #decoder = new TextDecoder();
   #pending = "";
@@ -23,14 +25,16 @@ export class Meter {
   #usage = {};
   #outputBytes = 0;
 
-  /** @param {boolean} stream @param {(id: string) => void} stored Told the ids of a response that its endpoint has stored, and of its items. */
-  constructor(stream, stored) {
-    this.stream = stream;
+  /** @param {string} contentType @param {(id: string) => void} stored Told the ids of a response that its endpoint has stored, and of its items. */
+  constructor(contentType, stored) {
+    this.stream = /^text\/event-stream/i.test(contentType);
+    this.#readable = this.stream || /json/i.test(contentType);
     this.#stored = stored;
   }
 
   /** @param {Uint8Array} chunk */
   write(chunk) {
+    if (!this.#readable) return;
     const text = this.#decoder.decode(chunk, { stream: true });
     for (const part of this.stream ? text.split(/(?<=\n)/) : [text]) {
       if (this.#pending.length < MAX_PENDING) this.#pending += part;

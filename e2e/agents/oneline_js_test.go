@@ -22,6 +22,15 @@ var withFetch = map[string]func(*pair){
 			p.Errorf("sent %v and %q", sent.Header, sent.body)
 		}
 	},
+	"may take the place of the global fetch": func(p *pair) {
+		p.SDK = "global"
+		p.answered()
+		p.went(0, 1)
+	},
+	"names an endpoint whose URL is not one": func(p *pair) {
+		p.Endpoints["third"] = endpoint{URL: "api.openai.com/v1"}
+		p.fails(`endpoint "third"`)
+	},
 	"frees the room of a stream that is neither read nor collected": func(p *pair) {
 		p.Stream, p.Read, p.Options.Reserve = true, "keep", "150ms"
 		p.away.will(stalls)

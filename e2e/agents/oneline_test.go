@@ -315,6 +315,23 @@ var withRawRequests = map[string]func(*pair){
 			p.Errorf("reported %+v", p.allReports())
 		}
 	},
+	"finishes a stream during which the daemon dies": func(p *pair) {
+		p.post("/chat/completions", `{"stream": true}`)
+		p.away.will(func(e *exchange) {
+			p.daemon.Kill()
+			e.events(e.wire.head...)
+			after(func() error {
+				if p.reports.String() == "" {
+					return errors.New("no report was tried")
+				}
+				return nil
+			}, func(e *exchange) { e.events(e.wire.tail...) })(e)
+		})
+		p.says(lastWords)
+		if open, last := p.openReports(), p.lastReports(); len(open) > 2 || len(last) < 2 || lacksHeaders(last[0]) {
+			p.Errorf("want the open report tried once, and the last one again, with the headers: got %+v and %+v", open, last)
+		}
+	},
 	"uses no new field with a daemon that doesn't know it": func(p *pair) {
 		p.older.Store(true)
 		p.post("/chat/completions", `{"stream": true, "messages": [{"role": "user", "content": "private"}]}`)

@@ -17,7 +17,7 @@ import OpenAI from "openai";
  * @property {{wait?: string, priority?: number, caller?: string, reserve?: string}} options
  * @property {number} max_tokens
  * @property {boolean} stream
- * @property {"raw" | "openai" | "anthropic" | "ai"} sdk
+ * @property {"raw" | "global" | "openai" | "anthropic" | "ai"} sdk
  * @property {string} base_url
  * @property {string} key
  * @property {string} api
@@ -54,6 +54,11 @@ const starts = {
   async raw({ url, method, headers, body }, fetch) {
     const response = await fetch(new Request(url, { method, headers, body: body || undefined }));
     return { text: await response.text() };
+  },
+  async global(call, fetch, signal) {
+    const before = globalThis.fetch;
+    globalThis.fetch = fetch;
+    return starts.raw(call, fetch, signal).finally(() => (globalThis.fetch = before));
   },
   async openai(call, fetch, signal) {
     const ai = new OpenAI({ ...settings(call), ...account, fetch });

@@ -15,6 +15,8 @@ from ._usage import Usage
 
 # Python may never collect a stream that an idle process has forgotten. After so many reserves unread, it lapses.
 _MOST_RESERVES_UNREAD = 10
+# A stream that ends this soon after its headers needs only one report.
+_SOON_S = 0.02
 
 
 class Attempt:
@@ -29,7 +31,7 @@ class Attempt:
         self.unread_since = math.inf
         self._status = 0
         self._headers: Mapping[str, str] = {}
-        self.last_job = io.attend(reserve_s / 3, self.renew)
+        self.renewals = io.repeat(reserve_s / 3, self._renew)
 
     def age_s(self) -> float:
         return time.monotonic() - self._sent
@@ -38,7 +40,7 @@ class Attempt:
         self._status = response.status_code
         self._headers = _outcome.reported(response.headers.items())
 
-    async def renew(self) -> None:
+    async def _renew(self) -> None:
         forgotten = time.monotonic() - self.unread_since > _MOST_RESERVES_UNREAD * self._reserve_s
         if self._renewable and not self._ended and not forgotten:
             headers, self._headers = self._headers, {}
@@ -50,13 +52,17 @@ class Attempt:
         if self._ended:
             return
         self._ended = True
-        self.last_job(None)
+        self.renewals.stop()
+        await self.io.finish(lambda: self._report(fields))
+
+    async def _report(self, fields: Fields) -> None:
+        await self.renewals.settle()  # an open report must not come after the last
         report = {**self._name, "status": self._status, "headers": self._headers, **fields}
         if "resource_id" in report:
             report["age_s"] = self.age_s()
         # With no reservation to end, a report needs an answer to tell of.
         if "reservation" in report or (self._name and report["status"]):
-            await self.io.finish(lambda: self._daemon.report(self.io, report))
+            await self._daemon.report(self.io, report)
 
 
 class Body:
@@ -75,6 +81,8 @@ class Body:
         attempt.unread_since = time.monotonic()
         self._following = attempt.io.chunks(response)
         self.usage = Usage(response.headers.get("content-type", ""))
+        if self.usage.streams:
+            attempt.renewals.hasten(_SOON_S)
 
     async def read(self) -> bytes | None:
         """Give the next chunk, or None at the end."""

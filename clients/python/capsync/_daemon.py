@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import cast
 from urllib.parse import urlsplit
 
-import httpx
+import httpcore
 
 from . import _request
 from ._endpoints import Target
 from ._errors import BadRequestError, CapsyncError, DownError, NoRoomError
-from ._io import IO, LIMITS, Asyncio, Blocking
+from ._io import IO, Asyncio, Blocking
 from ._wire import Answer, seconds
 
 Fields = Mapping[str, object]
@@ -55,24 +55,23 @@ class Link:
             raise ValueError("the API token has a line break or another control character in it")
         port = "" if url.port or "://" in address else ":9585"
         self._base = f"{url.scheme}://{url.netloc}{port}{url.path.rstrip('/')}"
-        self._urls = {name: httpx.URL(f"{self._base}/v1/{name}") for name in ("route", "reports")}
-        self._headers = [(b"Content-Type", b"application/json")]
+        self._urls = {name: httpcore.URL(f"{self._base}/v1/{name}") for name in ("route", "reports")}
+        self._headers = [(b"Host", f"{url.netloc}{port}".encode()), (b"Content-Type", b"application/json")]
         self._headers += [(b"Authorization", f"Bearer {token}".encode())] if token else []
-        # Loading the system's certificates takes long, and plain HTTP needs none.
-        trust = tls or (
-            ssl.create_default_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        )
-        self.blocking = Blocking(lambda: httpx.HTTPTransport(verify=trust, limits=LIMITS))
-        self.asyncio = Asyncio(lambda: httpx.AsyncHTTPTransport(verify=trust, limits=LIMITS))
+        # httpcore would trust certifi's authorities, and not the system's.
+        trust = (tls or ssl.create_default_context()) if url.scheme == "https" else None
+        self.blocking, self.asyncio = Blocking(trust), Asyncio(trust)
 
     async def post(self, io: IO, name: str, fields: Fields) -> Answer:
+        body = json.dumps(fields).encode()
+        headers = [*self._headers, (b"Content-Length", b"%d" % len(body))]
         timeout = {"connect": _GRACE_S, "read": seconds(fields.get("wait")) + _GRACE_S}
-        request = httpx.Request(
-            "POST", self._urls[name], headers=self._headers, content=json.dumps(fields), extensions={"timeout": timeout}
+        request = httpcore.Request(
+            "POST", self._urls[name], headers=headers, content=body, extensions={"timeout": timeout}
         )
         try:
             response = await io.ask(request)
-        except (httpx.HTTPError, OSError) as error:
+        except (httpcore.TimeoutException, httpcore.NetworkError, httpcore.ProtocolError, OSError) as error:
             if "CERTIFICATE_VERIFY_FAILED" in str(error):
                 raise CapsyncError(f"can't trust {self._base}: {error}") from error
             raise DownError(f"no daemon answers at {self._base}: {error!r}") from error
@@ -80,7 +79,7 @@ class Link:
         if not answer.keys() & {"error", "discovery_capacity_directive", "ignored"}:
             raise CapsyncError(f"{self._base} answered, but not with capsync's JSON: check the address")
         if "error" in answer:
-            status = response.status_code
+            status = response.status
             raise (DownError if status >= 500 else BadRequestError if status == 400 else CapsyncError)(answer["error"])
         return answer
 

@@ -31,7 +31,7 @@ class _Stream:
     def __init__(self, body: Body) -> None:
         self._body = body
         # A stream that is forgotten must not keep its reservation.
-        self._forgotten = weakref.finalize(self, body.attempt.last_job, body.close)
+        self._forgotten = weakref.finalize(self, body.attempt.renewals.stop, body.close)
 
 
 class _BlockingStream(_Stream):

@@ -5,19 +5,22 @@ from __future__ import annotations
 import asyncio
 import os
 import queue
+import ssl
 import threading
 import time
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import aclosing, closing, suppress
 from typing import TypeVar, cast
 
+import httpcore
 import httpx
 
 T = TypeVar("T")
 Job = Callable[[], Coroutine[None, None, None]]
-# Each caller that waits for room holds a connection.
-LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+# The daemon is reached through httpx's pool alone, which spares each call two of its requests and responses.
+# Each caller that waits for room holds a connection, so there is no limit on them.
+_IDLE_CONNECTIONS, _IDLE_S = 20, 5.0
 
 
 def run(coroutine: Coroutine[None, None, T]) -> T:
@@ -32,18 +35,21 @@ def run(coroutine: Coroutine[None, None, T]) -> T:
 class Blocking:
     """Waits in the calling thread."""
 
-    def __init__(self, connect: Callable[[], httpx.HTTPTransport]) -> None:
-        self._connect = connect
-        self._pools: dict[int, httpx.HTTPTransport] = {}
+    def __init__(self, tls: ssl.SSLContext | None) -> None:
+        self._tls = tls
+        self._pools: dict[int, httpcore.ConnectionPool] = {}
 
-    async def ask(self, request: httpx.Request) -> httpx.Response:
+    async def ask(self, request: httpcore.Request) -> httpcore.Response:
         """Send to the daemon, and read its answer."""
         process = os.getpid()  # a forked child must not share its parent's connections
         if process not in self._pools:
-            self._pools[process] = self._connect()
+            self._pools[process] = httpcore.ConnectionPool(
+                self._tls, max_connections=None, max_keepalive_connections=_IDLE_CONNECTIONS, keepalive_expiry=_IDLE_S
+            )
             weakref.finalize(self, self._pools[process].close)
         response = self._pools[process].handle_request(request)
-        response.read()
+        with closing(response):
+            response.read()
         return response
 
     async def send(self, through: httpx.Client | httpx.AsyncClient, request: httpx.Request) -> httpx.Response:
@@ -72,39 +78,63 @@ class Blocking:
         """Run a job to its end, even if the caller is cancelled."""
         await job()
 
-    def attend(self, every_s: float, tick: Job) -> Callable[[Job | None], None]:
-        """Run `tick` in the background, until the result is called with a last job or none. A finalizer may call it."""
-        last: queue.SimpleQueue[Job | None] = queue.SimpleQueue()  # its put takes no lock
+    def repeat(self, every_s: float, tick: Job) -> BlockingTicker:
+        return BlockingTicker(every_s, tick)
 
-        def attend() -> None:
-            while True:
-                try:
-                    job = last.get(timeout=every_s)
-                    break
-                except queue.Empty:
+
+class BlockingTicker:
+    """Runs a job again and again, in the background."""
+
+    def __init__(self, every_s: float, tick: Job) -> None:
+        self._orders: queue.SimpleQueue[float | Job | None] = queue.SimpleQueue()  # its put takes no lock
+        self._ticking = threading.RLock()
+        threading.Thread(target=self._run, args=(every_s, tick), name="capsync", daemon=True).start()
+
+    def hasten(self, in_s: float) -> None:
+        """Move the next tick."""
+        self._orders.put(in_s)
+
+    def stop(self, last: Job | None = None) -> None:
+        """End the ticks, and then run a last job. A finalizer may call this."""
+        self._orders.put(last)
+
+    async def settle(self) -> None:
+        """Wait for a tick that has begun."""
+        with self._ticking:
+            pass
+
+    def _run(self, every_s: float, tick: Job) -> None:
+        order: float | Job | None = every_s
+        while isinstance(order, int | float):
+            try:
+                order = self._orders.get(timeout=order)
+            except queue.Empty:
+                order = every_s
+                with self._ticking:
                     run(tick())
-            if job:
-                run(job())
-
-        threading.Thread(target=attend, name="capsync", daemon=True).start()
-        return last.put
+        if order:
+            run(order())
 
 
 class Asyncio:
     """Blocking's methods, on the running event loop."""
 
-    def __init__(self, connect: Callable[[], httpx.AsyncHTTPTransport]) -> None:
-        self._connect = connect
-        self._pools: dict[object, tuple[httpx.AsyncHTTPTransport, AsyncGenerator[None, None]]] = {}
+    def __init__(self, tls: ssl.SSLContext | None) -> None:
+        self._tls = tls
+        self._pools: dict[object, tuple[httpcore.AsyncConnectionPool, AsyncGenerator[None, None]]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def ask(self, request: httpx.Request) -> httpx.Response:
+    async def ask(self, request: httpcore.Request) -> httpcore.Response:
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
-            self._pools[loop] = self._connect(), self._until_shutdown(loop)
+            pool = httpcore.AsyncConnectionPool(
+                self._tls, max_connections=None, max_keepalive_connections=_IDLE_CONNECTIONS, keepalive_expiry=_IDLE_S
+            )
+            self._pools[loop] = pool, self._until_shutdown(loop)
             await anext(self._pools[loop][1])
         response = await self._pools[loop][0].handle_async_request(request)
-        await response.aread()
+        async with aclosing(response):
+            await response.aread()
         return response
 
     async def _until_shutdown(self, loop: object) -> AsyncGenerator[None, None]:
@@ -133,29 +163,43 @@ class Asyncio:
     async def finish(self, job: Job) -> None:
         await asyncio.shield(self._start(job))
 
-    def attend(self, every_s: float, tick: Job) -> Callable[[Job | None], None]:
-        loop = asyncio.get_running_loop()
-        timer: asyncio.TimerHandle
-
-        def again() -> None:
-            nonlocal timer
-            timer = loop.call_later(every_s, again)
-            self._start(tick)
-
-        def end(job: Job | None) -> None:
-            timer.cancel()
-            if job:
-                with suppress(RuntimeError):  # the loop has closed, so the reservation lapses
-                    loop.call_soon_threadsafe(self._start, job)
-
-        timer = loop.call_later(every_s, again)
-        return end
+    def repeat(self, every_s: float, tick: Job) -> AsyncioTicker:
+        return AsyncioTicker(every_s, tick, self._start)
 
     def _start(self, job: Job) -> asyncio.Task[None]:
         task = asyncio.create_task(job())
         self._tasks.add(task)  # the loop itself holds a task only weakly
         task.add_done_callback(self._tasks.discard)
         return task
+
+
+class AsyncioTicker:
+    """BlockingTicker's methods, on the running event loop."""
+
+    def __init__(self, every_s: float, tick: Job, start: Callable[[Job], asyncio.Task[None]]) -> None:
+        self._every_s, self._tick, self._start = every_s, tick, start
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(every_s, self._due)
+        self._ticking: asyncio.Task[None] | None = None
+
+    def hasten(self, in_s: float) -> None:
+        self._timer.cancel()
+        self._timer = self._loop.call_later(in_s, self._due)
+
+    def stop(self, last: Job | None = None) -> None:
+        self._timer.cancel()
+        if last:
+            with suppress(RuntimeError):  # the loop has closed, so the reservation lapses
+                self._loop.call_soon_threadsafe(self._start, last)
+
+    async def settle(self) -> None:
+        if self._ticking:
+            await self._ticking
+
+    def _due(self) -> None:
+        self.hasten(self._every_s)
+        if not self._ticking or self._ticking.done():
+            self._ticking = self._start(self._tick)
 
 
 IO = Blocking | Asyncio

@@ -152,10 +152,7 @@ class Router:
             response = await self._follow(call, room.target)
             attempt.answered(response)
             if response.is_success:
-                body = Body(attempt, response, call.need, made, failed)
-                if body.usage.streams:
-                    await attempt.renew()
-                return response, body
+                return response, Body(attempt, response, call.need, made, failed)
             text = (await self.io.read(response))[:_REFUSAL_BYTES].decode(errors="ignore")
         except BaseException as error:
             the_endpoints = isinstance(error, self.library.RequestError) and not self._is_callers(error)

@@ -51,6 +51,8 @@ type Task struct {
 	Avoid []string `json:"avoid,omitempty"`
 	// Waits is true for a caller that waits for all of the need, and UseReserve for one that may draw on min_headroom_pct.
 	Waits, UseReserve bool `json:"-"`
+	// Overdue is true once its wait is over.
+	Overdue bool `json:"-"`
 }
 
 // Validate says why the task can't be placed under any load, if it can't.

@@ -43,6 +43,7 @@ func (p *Pool) Reported(k guard.Key, calls *Calls, now time.Time) {
 		r = valid(r)
 		in.Read(r)
 		p.core.pacers[in.Account].Reported(r)
+		in.Learn(r, calls.atOnce, now)
 	}
 	in.Count(calls.Tally, calls.used, now)
 	for _, c := range calls.outcomes {
@@ -55,6 +56,7 @@ func (p *Pool) Reported(k guard.Key, calls *Calls, now time.Time) {
 // instance, which is nil if that is gone, or if the report says nothing of it, as a later one doesn't.
 func (c *Core) Settle(id string, call granting.Call, now time.Time) (*quota.Instance, *Calls) {
 	service, key, _, reported, _ := c.Granter.Reserved(id)
+	calls := &Calls{atOnce: c.Granter.AtOnce(id)}
 	if !call.Open {
 		c.Granter.Settle(id, call, now)
 	} else if !c.Granter.Renew(id, call, now) {
@@ -64,7 +66,6 @@ func (c *Core) Settle(id string, call granting.Call, now time.Time) (*quota.Inst
 	if in == nil || reported || call.Unsent && call.Inconclusive {
 		return nil, nil
 	}
-	calls := &Calls{}
 	call.Used = call.Used.Spends(nil)
 	calls.add(call)
 	c.pools[in.Pool].Reported(in.Key, calls, now)

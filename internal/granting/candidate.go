@@ -95,8 +95,6 @@ type gate struct {
 	// Since then, admitted calls were granted, the first at firstAt. Of those, served have succeeded and pending are open.
 	firstAt                   time.Time
 	admitted, served, pending int
-	// bore is how many calls were open when it last refused with a stated wait, less those that it refused too.
-	bore int
 }
 
 // admitsAt is when the next caller may pass.
@@ -127,16 +125,15 @@ func (g *gate) passed(sentAt time.Time) {
 }
 
 // refuse starts the gate afresh. The first pause is the time between the requests that the instance has been getting.
-func (g *gate) refuse(sentAt, now time.Time, perS float64, bore int) {
+func (g *gate) refuse(sentAt, now time.Time, perS float64) {
 	if sentAt.Before(g.refusedAt) {
-		g.bore = max(min(g.bore, 1), g.bore-1)
 		return // it was under way
 	}
 	pause := time.Duration(float64(firstPause) / max(1, perS))
 	if g.pause > 0 && g.admitted <= 1 && g.served == 0 {
 		pause = min(2*g.pause, lastPause)
 	}
-	*g = gate{refusedAt: now, pause: pause, bore: bore}
+	*g = gate{refusedAt: now, pause: pause}
 }
 
 // spacedAt is when a caller that can wait may have its grant. An instance that has lately refused or failed
@@ -144,10 +141,6 @@ func (g *gate) refuse(sentAt, now time.Time, perS float64, bore int) {
 func (c *candidate) spacedAt(quotas []*quota.Quota, task guard.Task, now time.Time) (at time.Time) {
 	if !task.Waits || task.Need[guard.UnitRequests] > 1 || now.Sub(c.troubleAt) > lastPause {
 		return at
-	}
-	// With no quota to go by, it gets no more calls at once than it bore, but by degrees: each refusal costs a whole wait.
-	if len(quotas) == 0 && c.bore > 0 && c.open >= c.bore {
-		return c.refusedAt.Add(lastPause * time.Duration(c.open+1-c.bore) / time.Duration(c.bore+1))
 	}
 	for _, q := range quotas {
 		if window := q.KnownWindow(); window > 0 && window <= briefWindow {
@@ -169,11 +162,7 @@ func (s *Service) Hear(k guard.Key, h Health, sentAt, now time.Time) {
 	c.hear(h, sentAt, now)
 	switch {
 	case h == Refused:
-		bore := 0
-		if f, _ := c.Refusal(now); f != nil && f.Stated && c.Account.Last.Answered {
-			bore = c.open
-		}
-		c.refuse(sentAt, now, c.Traffic(now).PerS, bore)
+		c.refuse(sentAt, now, c.Traffic(now).PerS)
 	case h == Served:
 		c.passed(sentAt)
 	}

@@ -5,6 +5,7 @@ package granting
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -66,8 +67,8 @@ type Service struct {
 
 	waiters queue.Queue[*Request]
 	turn    timetable.Slot[*Service]
-	// roomAt is when the first of them expects to fit.
-	roomAt time.Time
+	// Some have been waiting since waitedSince, and the first expects to fit at roomAt.
+	waitedSince, roomAt time.Time
 	// reserved counts its reservations.
 	reserved int
 	// keptFor holds the instances that a waiting request keeps from those behind it.
@@ -176,6 +177,8 @@ func (s *Service) Ask(r *Request, now time.Time) error {
 	s.Wake(now)
 	if s.waiters.Len() > 1 {
 		r.HaltIfHopeless(now)
+	} else {
+		s.waitedSince = now
 	}
 	return nil
 }
@@ -305,8 +308,16 @@ func (s *Service) worthWaiting(p guard.Placement) bool {
 	return p.Directive.Action == guard.ActionDefer || p.Directive.Action == guard.ActionThrottle
 }
 
-// putOff tells a caller that did not get its turn when to ask again.
+// putOff tells a caller that did not get its turn when to ask again, unless only the pace of a learned limit is in its way.
 func (s *Service) putOff(r *Request, now time.Time) {
+	r.Overdue = true
+	beyond := slices.DeleteFunc(slices.Clone(s.candidates), func(c *candidate) bool { return c.Account.Learned().FitsAt(c.Open(), false, now).Equal(now) })
+	if len(beyond) > 0 {
+		if placement := s.place(beyond, r.Task, nil, now); placement.Unplaced == nil {
+			s.answer(r, placement, now)
+			return
+		}
+	}
 	placement := s.place(s.candidates, r.Task, nil, now)
 	placement.Grants, placement.Unplaced = []guard.Grant{}, r.Need
 	if placement.Largest == nil && placement.Directive.Action != guard.ActionVerify {

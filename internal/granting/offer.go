@@ -34,6 +34,8 @@ type offer struct {
 	unverified, trial bool
 	// venture is the rate of ventures after this grant, and 0 if it would be none.
 	venture float64
+	// beyond is true for a venture, and for a grant past a learned limit.
+	beyond bool
 	// missing names the units of the need for which a probed instance has no figure. It then gets nothing.
 	missing []string
 }
@@ -117,6 +119,12 @@ func (c *candidate) offer(task guard.Task, taken guard.Amounts, now time.Time) o
 	if at := c.spacedAt(quotas, task, now); at.After(now) {
 		o.block(at, cause{state: "has lately refused or failed, so its grants are spaced out"})
 	}
+	// A learned limit makes callers wait, but it may be wrong, so it turns away none that can't.
+	if at := c.Account.Learned().FitsAt(c.Open(), task.Overdue, now); !at.Equal(now) {
+		if o.beyond = true; task.Waits {
+			o.block(at, cause{state: "is at the limit that was learned from its refusals"})
+		}
+	}
 	if len(o.missing) > 0 {
 		o.block(time.Time{}, cause{state: "has shown no figure for " + slices.Min(o.missing)})
 	}
@@ -174,7 +182,7 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 		}
 		var perS float64
 		if ventureAt, perS = o.nextVenture(lowAt); !now.Before(ventureAt) {
-			o.unverified, o.venture, o.fits = true, perS, min(o.fits, 1)
+			o.unverified, o.beyond, o.venture, o.fits = true, true, perS, min(o.fits, 1)
 			return
 		}
 	}
@@ -210,7 +218,7 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 // slack is a part of a limit that rounding may have lost.
 const slack = 1e-14
 
-// before orders offers: all before a venture, primaries, then the cheapest tier, the highest priority, and the most room for each open grant.
+// before orders offers: those within their limits, primaries, then the cheapest tier, the highest priority, and the most room for each open grant.
 func before(a, b *offer, roomiest float64) int {
 	// Room that is not known counts as much as the most that is.
 	room := func(o *offer) float64 {
@@ -220,7 +228,7 @@ func before(a, b *offer, roomiest float64) int {
 		return min(o.fits, roomiest) / float64(1+o.open)
 	}
 	return cmp.Or(
-		cmp.Compare(math.Ceil(min(a.venture, 1)), math.Ceil(min(b.venture, 1))),
+		falseFirst(a.beyond, b.beyond),
 		byClass(a, b),
 		cmp.Compare(max(a.turn, inTurn), max(b.turn, inTurn)), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.turn, b.turn),
 		cmp.Compare(room(b), room(a)), a.grantedAt.Compare(b.grantedAt),
@@ -229,10 +237,14 @@ func before(a, b *offer, roomiest float64) int {
 
 // byClass puts standbys last, and else the cheaper tier first.
 func byClass(a, b *offer) int {
+	return cmp.Or(falseFirst(a.class.Standby, b.class.Standby), cmp.Compare(a.class.Cost, b.class.Cost))
+}
+
+func falseFirst(a, b bool) int {
 	switch {
-	case a.class.Standby == b.class.Standby:
-		return cmp.Compare(a.class.Cost, b.class.Cost)
-	case a.class.Standby:
+	case a == b:
+		return 0
+	case a:
 		return 1
 	}
 	return -1

@@ -37,7 +37,7 @@ func (s *Service) sample(among []*candidate, task guard.Task, now time.Time) []*
 // place finds room for a valid task, and changes nothing. A grant fits every unit of the need above the reserve.
 func (s *Service) place(among []*candidate, task guard.Task, keptFor map[*candidate]*Request, now time.Time) guard.Placement {
 	if !task.Split && len(among) > 2*sampled {
-		offers := slices.DeleteFunc(s.offers(s.sample(among, task, now), task, keptFor, now), func(o offer) bool { return o.turn == lastInTier || o.venture > 0 })
+		offers := slices.DeleteFunc(s.offers(s.sample(among, task, now), task, keptFor, now), func(o offer) bool { return o.turn == lastInTier || o.beyond })
 		if placement := grant(task, offers, now); placement.Unplaced == nil {
 			return placement
 		}

@@ -54,7 +54,7 @@ func (s *Service) reserve(request *Request, grants []guard.Grant, now, until tim
 		if perS := c.offer(guard.Task{Need: grant.Amount, UseReserve: request.UseReserve}, nil, now).venture; perS > 0 {
 			c.ventures = ventures{now, perS}
 		}
-		h := held{c.Take(grant.Amount, now), c, c.suspect()}
+		h := held{c.Take(grant.Amount, s.waitedSince, now), c, c.suspect()}
 		if h.retrial {
 			c.retrials++
 		}
@@ -210,6 +210,9 @@ func (g *Granter) Reserved(id string) (s *Service, k guard.Key, grantedAt time.T
 	}
 	return r.service, r.ticket.Key(), r.grantedAt, r.reported, true
 }
+
+// AtOnce is how many calls were open once a reservation that is Reserved was granted, and 0 if an earlier daemon did that.
+func (g *Granter) AtOnce(id string) int { return g.reservations[id].grants[0].AtOnce }
 
 // Settle charges a reservation that is Reserved what its report says, and ends it. A later report only corrects what it used.
 func (g *Granter) Settle(id string, call Call, now time.Time) {

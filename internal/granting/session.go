@@ -55,7 +55,7 @@ func (s *Service) placeAsLiked(r *Request, now time.Time) (guard.Placement, []*c
 	try := func(until time.Time, likes func(*candidate) bool) []*candidate {
 		liked := slices.DeleteFunc(slices.Clone(s.candidates), func(c *candidate) bool { return !likes(c) || c.broken() || slices.Contains(r.Avoid, c.ID) })
 		for _, o := range s.offers(liked, r.Task, s.keptFor, now) {
-			if o.fits >= 1 || now.Before(until) && o.holds >= 1 && len(o.missing) == 0 && !o.fitsAt.After(until) {
+			if o.fits >= 1 && !o.beyond || now.Before(until) && o.holds >= 1 && len(o.missing) == 0 && !o.fitsAt.After(until) {
 				return liked
 			}
 		}

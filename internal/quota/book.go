@@ -40,6 +40,8 @@ type ledger struct {
 	counts []*Quota
 	// held is the room that open grants keep without having spent it.
 	held guard.Amounts
+	// learned is nil until it has had traffic.
+	learned *Learned
 }
 
 func (b *Book) ledger(name ledgerName) *ledger {

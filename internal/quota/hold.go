@@ -20,6 +20,8 @@ type Hold struct {
 	Charged, Spends, prices guard.Amounts
 	// Budgets have that since grantedAt, and rates since spentAt, which may be zero.
 	grantedAt, spentAt time.Time
+	// AtOnce is how many calls were open once it was granted.
+	AtOnce int
 	// times is how many daemons each spend as much, as far as this one knows.
 	times float64
 
@@ -29,8 +31,8 @@ type Hold struct {
 	spending *spending
 }
 
-// Take holds a grant.
-func (in *Instance) Take(amount guard.Amounts, now time.Time) *Hold {
+// Take holds a grant for which callers have been waiting since some time.
+func (in *Instance) Take(amount guard.Amounts, wantedAt, now time.Time) *Hold {
 	h := in.Pool.Resume(in.Key, amount, now)
 	h.times, h.spentAt = float64(max(1, in.Pool.book.Sharers)), time.Time{}
 	in.eachCount(func(c *Quota) {
@@ -42,6 +44,8 @@ func (in *Instance) Take(amount guard.Amounts, now time.Time) *Hold {
 		h.spendRates(in, now)
 	}
 	h.Renew(in, now)
+	in.Account.ledger.learner().send(max(1, amount[guard.UnitRequests]), wantedAt, now)
+	h.AtOnce = in.Open()
 	return h
 }
 
@@ -175,6 +179,7 @@ func (h *Hold) Charge(cost guard.Amounts, now time.Time) {
 // Spend counts what requests that had no grant took. The last of them was sent at some time.
 func (in *Instance) Spend(amount guard.Amounts, sentAt, now time.Time) {
 	in.eachCount(func(c *Quota) { c.spend(c.Of(amount), now) })
+	in.Account.ledger.learner().inOrder(outcome{sentAt: sentAt, served: amount[guard.UnitRequests]}, now)
 	if a := in.Account; slices.ContainsFunc(a.quotas, func(q *Quota) bool { return q.base != nil }) {
 		a.ledger.spendMeasured(&spending{at: sentAt, amount: amount, sentBy: sentAt, chargedBy: sentAt})
 	}
@@ -194,3 +199,6 @@ func (q *Quota) Held(now time.Time) (n float64) {
 	}
 	return n + q.Of(q.ledger.held)
 }
+
+// Open is how many granted calls hold a slot of the instance's quotas.
+func (in *Instance) Open() int { return int(in.Account.ledger.held[guard.UnitConcurrency]) }

@@ -124,7 +124,7 @@ func (q *Quota) figure() limiter.Figure {
 
 // standsInFor reports whether a measured quota is a truer account of a count of its name.
 func (q *Quota) standsInFor(c *Quota) bool {
-	return !c.IsLevel() && q.describedBy == c.count.DeclaredQuota
+	return !c.IsLevel() && q.describedBy.Equal(c.count.DeclaredQuota)
 }
 
 // isOf reports whether a figure is of a quota that the config declares. With another limit or window it is a second quota of that name.
@@ -134,7 +134,7 @@ func (q *Quota) isOf(d guard.DeclaredQuota, figure guard.Quota) bool {
 	}
 	longest := (d.Window + 2*limiter.Rounding).Seconds()
 	return figure.Limit == d.Limit && (figure.WindowS == nil || *figure.WindowS == d.Window.Seconds()) &&
-		(figure.ResetS == nil || *figure.ResetS <= longest || figure.Remaining <= 0) && (q.describedBy == d || q.gauge.WindowS() <= longest)
+		(figure.ResetS == nil || *figure.ResetS <= longest || figure.Remaining <= 0) && (q.describedBy.Equal(d) || q.gauge.WindowS() <= longest)
 }
 
 // outdates reports whether the figure in hand is truer than one that has just come.

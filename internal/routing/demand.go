@@ -29,6 +29,8 @@ type demand struct {
 	routed, servingWeight float64
 	// windowS is the longest window that any instance has been seen to have, by quota.
 	windowS map[string]float64
+	// mostLearned is the highest rate that has been learned of any instance.
+	mostLearned float64
 }
 
 // load is a member's part in the demand, in requests a second.
@@ -41,6 +43,8 @@ type load struct {
 	stray float64
 	// bears is the routed traffic that it can serve.
 	bears float64
+	// busiest is the most traffic that its account has served.
+	busiest float64
 }
 
 // survey works out the demand, and what each member can bear of it.
@@ -84,6 +88,7 @@ func (p *Pool) surveyWindows() {
 		p.windowS = map[string]float64{}
 	}
 	clear(p.windowS)
+	p.mostLearned = 0
 	note := func(name string, windowS float64) {
 		if windowS > 0 && windowS > p.windowS[name] {
 			p.windowS[name] = windowS
@@ -93,9 +98,12 @@ func (p *Pool) surveyWindows() {
 		for i := 0; m.Record != nil && !m.Orphaned && i < len(m.Record.Quotas); i++ {
 			if q := m.Record.Quotas[i]; q.SeenWindowS != nil {
 				note(q.Name, *q.SeenWindowS)
+			} else if q.Evidence == guard.EvidenceLearned && q.WindowS != nil && !m.Owned {
+				p.mostLearned = max(p.mostLearned, q.Limit / *q.WindowS)
 			}
 		}
 		if m.Owned {
+			p.mostLearned = max(p.mostLearned, m.Account.Learned().PerS())
 			for _, q := range m.Account.Measured() {
 				note(q.Name, q.SeenWindowS())
 			}
@@ -120,6 +128,7 @@ func (m *member) follow(usualWeight float64, now time.Time) {
 	}
 	if m.Owned {
 		m.traffic = m.Traffic(now)
+		m.busiest = max(m.busiest, m.traffic.PerS*(1-m.traffic.Refused-m.traffic.Failed))
 		m.traffic.PerS /= m.sharers()
 	}
 }
@@ -191,6 +200,9 @@ func (m *member) capacity(plainLoad float64, now time.Time) float64 {
 			supply.Left, supply.ResetIn = supply.Limit, 0
 		}
 		bears = min(bears, max(0, supply.Bears()/m.sharers()-m.stray))
+	}
+	if learned := m.Account.Learned().PerS(); learned > 0 {
+		bears = min(bears, max(0, learned/m.sharers()-m.stray))
 	}
 	if math.IsInf(bears, 1) {
 		bears = unknownBears * plainLoad

@@ -127,6 +127,9 @@ func (m *member) record(now time.Time) guard.Record {
 			r.Signature = guard.ReadinessProbe
 		}
 	}
+	if learned, known := m.Account.Learned().Figure(m.Traffic(now).PerS, m.Open()); known {
+		r.Quotas = append(r.Quotas, learned)
+	}
 	r.CapacityDirective = m.directive(a, &r, now)
 	return r
 }

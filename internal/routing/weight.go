@@ -20,6 +20,8 @@ const (
 	mostReserve = 0.5
 	// bucketKept is how full a bucket stays that is used within its rate.
 	bucketKept = 0.75
+	// An instance whose limit has yet to be learned is weighed at untried times the most that it has served.
+	untried = 1.25
 )
 
 // weight is the requests a second that an instance can sustain: now, and while its use is on pace. Zero is unknown.
@@ -37,7 +39,8 @@ func (m *member) weigh(now time.Time) {
 	}
 	reserve, full, allowed := min(m.ReservePct()/100, mostReserve), math.Inf(1), math.Inf(1)
 	var buffer [4]*quota.Quota
-	for _, q := range rateQuotas(m.Quotas(buffer[:0], now)) {
+	quotas := rateQuotas(m.Quotas(buffer[:0], now))
+	for _, q := range quotas {
 		supply := q.Supply(m.pool.windowS[q.Name], now)
 		full = min(full, supply.Rate())
 		switch {
@@ -53,6 +56,13 @@ func (m *member) weigh(now time.Time) {
 			}
 			allowed = min(allowed, supply.Rate()-(stray+catchUp(supply, reserve, followTime(m.Policy)))/(1-reserve))
 		}
+	}
+	switch learned := m.Account.Learned().PerS(); {
+	case learned > 0 && (len(quotas) == 0 || !quotas[0].IsLevel()):
+		full = min(full, learned)
+	case len(quotas) == 0 && m.pool.mostLearned > 0:
+		// It has not refused where others have, so it is offered more than it has yet had.
+		full = max(m.pool.mostLearned, untried*m.busiest)
 	}
 	if !math.IsInf(full, 1) {
 		allowed = max(min(allowed, full)*(1-m.traffic.Failed), full*leastWeight)

@@ -121,6 +121,9 @@ func (r *run) send(c call, i int, ticket Ticket) {
 		}
 		r.pending--
 		r.report(report)
+		if r.onEnd != nil {
+			r.onEnd(sentAt.Sub(clockAt(0)), answer.status)
+		}
 	})
 }
 

@@ -49,6 +49,8 @@ type run struct {
 	// asked holds every request for room, by its ticket less one. onAnswer, if set, hears of each answer.
 	asked    []asker
 	onAnswer func(granted bool)
+	// onEnd, if set, hears of each call that was sent, when it has ended.
+	onEnd func(sentAt time.Duration, status int)
 	// pending counts the calls that have arrived and not ended.
 	pending int
 

@@ -21,6 +21,8 @@ type server struct {
 	// binding is the limiter that refuses. shown is the one that figures tell of, nil if there are none.
 	binding, shown limiter
 	shownWindow    time.Duration
+	// strays, if set, says whether a request is refused though there is room.
+	strays func(now time.Duration) bool
 }
 
 // response is what a server makes of a request. Its figures are those of admission, however late it ends.
@@ -61,7 +63,7 @@ func (s *server) serve(amount float64, now, lasts, timeout time.Duration) respon
 		return response{0, timeout, guard.Reading{State: guard.Unknown, Reason: "timeout"}}
 	case broken:
 		return failure(http.StatusInternalServerError)
-	case wait > 0 && !queues:
+	case wait > 0 && !queues, s.strays != nil && s.strays(now):
 		return s.refuse(amount, wait, now)
 	}
 	s.binding.take(amount, now, lasts)
@@ -91,7 +93,7 @@ func (s *server) refuse(amount float64, wait, now time.Duration) response {
 	case s.w.retryAfter && s.w.hasSlots():
 		reading.ResetS = new(1.0) // it can't know when a call will end
 	case s.w.retryAfter:
-		reading.ResetS = new(math.Ceil(wait.Seconds()))
+		reading.ResetS = new(max(1, math.Ceil(wait.Seconds())))
 	case reading.Quotas != nil && reading.Quotas[0].Remaining < min(1, amount):
 		reading.ResetS = reading.Quotas[0].ResetS
 	}

@@ -1,0 +1,224 @@
+package quota
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	"github.com/capsync/capsync/guard"
+	"github.com/capsync/capsync/internal/limiter"
+)
+
+const (
+	// Grants start at under of a learned rate. They reach all of it after patience requests, and then rise steeply.
+	under, steepness = 0.95, 6
+	// patience grows from leastPatience to mostPatience as refusals bear the rate out.
+	leastPatience, mostPatience = 40, 400
+	// A rate is forgotten once its instance has served outgrown times as much.
+	outgrown = 8
+	// One bout of refusals lowers a rate to no less than mostDrop of it. More takes two, so an outage teaches nothing.
+	mostDrop = 0.9
+	// Refusals are not taken for a limit's once they have come at inVain paces in a row, each well below the last.
+	inVain = 4
+	// Each learned slot is used slotPatience times before one more call at once is tried.
+	slotPatience = 16
+)
+
+// Learned is the limit that refusals have shown of some quotas, where no figure explains them: a rate, or a number
+// of calls at once. It changes only with the traffic, and never with time. A nil one knows no limit.
+type Learned struct {
+	history
+	backlog
+	slots
+	slowdown
+
+	// perS is 0 while no rate is known. Since the last refusal, pressed requests would have gone faster.
+	perS, pressed, patience float64
+	// credit is how many requests may go at once, as of creditAt.
+	credit   float64
+	creditAt time.Time
+	// The last bout of refusals began at a pace, and has set a bound. The one before set boundBefore. Each is infinite for none.
+	pace, bound, boundBefore float64
+	// borneOut is true if that bout came only once the pace had been raised.
+	borneOut bool
+}
+
+// Learned is shared by all the accounts of the same quotas.
+func (a *Account) Learned() *Learned { return a.ledger.learned }
+
+func (l *ledger) learner() *Learned {
+	if l.learned == nil {
+		l.learned = &Learned{bound: math.Inf(1)}
+	}
+	return l.learned
+}
+
+// PerS is the rate that the instance bears, and 0 if none is known.
+func (l *Learned) PerS() float64 {
+	if l == nil {
+		return 0
+	}
+	return l.perS * max(1, l.factor())
+}
+
+// factor is the part of the rate at which grants are paced.
+func (l *Learned) factor() float64 {
+	return under + (1-under)*math.Pow(l.pressed/max(1, l.patience), steepness)
+}
+
+// creditBy is what has been saved up by some time. The longer it has not refused, the larger a burst the instance is trusted with.
+func (l *Learned) creditBy(now time.Time) float64 {
+	most := 1 + (1-under)*l.perS*now.Sub(l.refusedAt).Seconds()
+	return min(most, l.credit+l.perS*l.factor()*max(0, now.Sub(l.creditAt).Seconds()))
+}
+
+// FitsAt is when one more call keeps within the limit, beside some that are open. It is zero if one of those must end first.
+// A call that is overdue may be part of any burst, so long as the rate has not been used up since the last refusal.
+func (l *Learned) FitsAt(open int, overdue bool, now time.Time) time.Time {
+	if l == nil {
+		return now
+	}
+	switch since := l.last.served - l.servedAtRefusal; {
+	case !l.admits(open, since):
+		return time.Time{}
+	case l.perS == 0, overdue && since+1 <= under*l.perS*now.Sub(l.refusedAt).Seconds():
+		return now
+	}
+	const rounding = 1e-6
+	return now.Add(limiter.Seconds(max(0, 1-rounding-l.creditBy(now)) / (l.perS * l.factor())))
+}
+
+// send takes requests that were granted, or served without a grant. They have been wanted since some time.
+func (l *Learned) send(n float64, wantedAt, now time.Time) {
+	if l.add(n, wantedAt, now); l.perS == 0 {
+		return
+	}
+	l.credit, l.creditAt = l.creditBy(now)-n, now
+	// Traffic that nobody holds back is uneven, so only a lasting excess of it counts.
+	if wantedAt.Before(now) && l.credit < 1 || l.credit < -pacedSample {
+		l.pressed += n
+	}
+	if l.credit = max(l.credit, -pacedSample); l.factor() > outgrown {
+		l.forgetRate()
+	}
+}
+
+func (l *Learned) forgetRate() { l.perS, l.bound = 0, math.Inf(1) }
+
+// refuse takes a refusal. atOnce is that of the call's Hold, and 0 if it had none.
+func (l *Learned) refuse(o outcome, atOnce int, now time.Time) {
+	underWay := o.sentAt.Before(l.refusedAt)
+	first := l.endRun(atOnce > 0, o.until, now)
+	if first {
+		l.beginBout(atOnce > 0)
+	}
+	if l.credit, l.creditAt = 0, now; o.explained {
+		return
+	}
+	if l.slots.refuse(atOnce, underWay, first); l.Slots() > 0 || l.last.served < l.resumesAt {
+		l.forgetRate()
+		return
+	}
+	bound, tells := l.mostPerS()
+	if !tells && l.perS == 0 {
+		return
+	}
+	if l.bound = bound; !l.borneOut {
+		l.bound = min(bound, l.busyPerS())
+	}
+	if perS := min(l.pace, max(l.bound, min(l.boundBefore, mostDrop*l.pace))); !math.IsInf(perS, 1) {
+		if l.perS == 0 {
+			l.patience = leastPatience
+		}
+		// What it had no time to serve is a part of one window, and a rise must be slow against that.
+		l.perS, l.patience = perS, max(l.patience, 4*l.bound*l.until.Sub(l.refusedSince).Seconds())
+	}
+}
+
+// beginBout takes the first refusal after some successes.
+func (l *Learned) beginBout(granted bool) {
+	l.perS, l.borneOut = l.PerS(), l.perS > 0 && l.pressed >= l.patience/2
+	l.pace, l.boundBefore, l.bound = cmp.Or(l.perS, math.Inf(1)), l.bound, math.Inf(1)
+	switch {
+	case l.borneOut:
+		l.patience = max(min(4*l.patience, mostPatience), l.patience/2)
+		if l.pressed >= unpacedSample {
+			l.slowdown = slowdown{}
+		}
+	case granted && l.pressed > 0:
+		l.step(min(l.pace, l.boundBefore), l.last.served)
+	}
+	l.pressed = 0
+}
+
+// slowdown follows a rate that keeps falling. A limiter serves its rate however hard it is pressed, so
+// such refusals are none of a limiter's, and to follow them would slow the traffic to nothing.
+type slowdown struct {
+	// It has fallen so many steps. The last was to lowPerS, when so many had been served.
+	steps              int
+	lowPerS, steppedAt float64
+	// No rate is learned until resumesAt have been served, which is rest more than before.
+	resumesAt, rest float64
+}
+
+func (s *slowdown) step(perS, served float64) {
+	if served < s.steppedAt+pacedSample || s.steps > 0 && perS >= mostDrop*s.lowPerS {
+		return
+	}
+	s.steps, s.lowPerS, s.steppedAt = s.steps+1, perS, served
+	if s.steps == inVain {
+		rest := max(2*s.rest, mostPatience)
+		*s = slowdown{resumesAt: served + rest, rest: rest}
+	}
+}
+
+// slots tells a limit on calls at once from a rate: it refuses only calls beyond the most that it has served at once, and always at the same number.
+type slots struct {
+	// bore is the most calls at once that were served since the last refusal.
+	bore int
+	// So many bouts in a row have refused the call after refusedPast others.
+	bouts, refusedPast int
+}
+
+// Slots is how many calls at once the instance bears, and 0 if that is not what limits it.
+func (s *slots) Slots() int {
+	if s.bouts < 2 {
+		return 0
+	}
+	return max(s.refusedPast, s.bore)
+}
+
+// admits reports whether a call may join some that are open, once so many have been sent since the last refusal.
+func (s *slots) admits(open int, since float64) bool {
+	n := s.Slots()
+	// Each that has been served beyond the limit lets in two more.
+	return n == 0 || open < 2*n-s.refusedPast || open == n && since >= float64(slotPatience*max(3, n))
+}
+
+func (s *slots) refuse(atOnce int, underWay, firstOfBout bool) {
+	switch {
+	case underWay:
+		s.refusedPast = min(s.refusedPast, max(1, atOnce-1))
+	case atOnce <= max(1, s.bore):
+		*s = slots{}
+	case s.Slots() > 0 || firstOfBout && atOnce-1 <= s.refusedPast:
+		s.bouts, s.refusedPast = s.bouts+1, atOnce-1
+	default:
+		s.bouts, s.refusedPast = 1, atOnce-1
+	}
+	s.bore = s.refusedPast
+}
+
+// Figure is the limit as a record shows it, beside some traffic and some open calls.
+func (l *Learned) Figure(perS float64, open int) (q guard.Quota, known bool) {
+	q = guard.Quota{Name: "learned", Evidence: guard.EvidenceLearned}
+	switch windowS := time.Minute.Seconds(); {
+	case l == nil:
+	case l.Slots() > 0:
+		q.Unit, q.Limit, q.Remaining = guard.UnitConcurrency, float64(l.Slots()), float64(max(0, l.Slots()-open))
+	case l.perS > 0:
+		q.Unit, q.WindowS, q.Limit = guard.UnitRequests, &windowS, max(1, math.Round(l.PerS()*windowS))
+		q.Remaining = max(0, q.Limit-math.Round(perS*windowS))
+	}
+	return q, q.Limit > 0
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-rod/rod/lib/input"
 	"github.com/go-rod/rod/lib/proto"
+	"golang.org/x/time/rate"
 
 	"github.com/capsync/capsync/client"
 	"github.com/capsync/capsync/guard"
@@ -165,6 +166,27 @@ func TestAnAgentsServiceShowsBudgetsWaitsAndRefusals(t *testing.T) {
 	}
 	prints(t, d, 0, "llm (10): if that is how it refuses, set throttled_status = [503]", "status")
 	p.shows("#warnings", "throttled_status")
+}
+
+func TestALearnedLimitShowsInStatusAndThePage(t *testing.T) {
+	t.Parallel()
+	d := capsyncbed.StartReady(t, fmt.Sprintf("data_dir = %q\n", t.TempDir())+rig.Service("llm", `endpoint "east" { url = "http://127.0.0.1:1/v1" }`))
+	daemon, hidden := d.Client(), rate.NewLimiter(5, 5)
+	testbed.Eventually(t, "refusals teach a limit", func() error {
+		for range 10 {
+			answer := testbed.Must(daemon.Route(t.Context(), client.RouteRequest{Service: "llm", Wait: "20s", Task: guard.Task{Need: guard.Amounts{"requests": 1}}}))
+			status := map[bool]int{true: 200, false: 429}[hidden.Allow()]
+			testbed.Must(daemon.Report(t.Context(), client.Report{Reservation: answer.Reservation, Status: status}))
+		}
+		if in := testbed.Must(d.Instance("east")); len(in.Quotas) == 0 {
+			return fmt.Errorf("east is %+v", in)
+		}
+		return nil
+	})
+	prints(t, d, 0, "learned limit: ", "status")
+	p := open(t, "http://"+d.Addr+"/?service=llm")
+	p.shows(".row .notes", "learned limit: ", " requests a second")
+	p.shows(".legend", "learned requests ")
 }
 
 func TestAHungRegistryIsNotReady(t *testing.T) {

@@ -27,7 +27,7 @@ func Explain(in *client.Instance, now time.Time) (reason string, notes []string)
 	for _, q := range in.Quotas {
 		switch limit := text.Amount(q.Limit); {
 		case q.Evidence == guard.EvidenceLearned && q.WindowS != nil && *q.WindowS > 0:
-			notes = append(notes, text.Clean(fmt.Sprintf("learned limit: %s %s in %s", limit, q.Unit, text.Span(time.Duration(*q.WindowS*float64(time.Second))))))
+			notes = append(notes, text.Clean(fmt.Sprintf("learned limit: %s %s a second", text.Amount(q.Limit / *q.WindowS), q.Unit)))
 		case q.Evidence == guard.EvidenceLearned:
 			notes = append(notes, fmt.Sprintf("learned limit: %s calls at once, %s now", limit, text.Amount(max(0, q.Limit-q.Remaining))))
 		case q.Unit == guard.UnitConcurrency:

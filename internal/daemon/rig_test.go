@@ -74,7 +74,7 @@ func (r registry) Publish(record guard.Record) {
 	r.mu.Lock()
 	r.published++
 	instances := r.pools[record.Service]
-	if i := slices.IndexFunc(instances, func(in adapters.Instance) bool { return in.Key == record.Key() }); i >= 0 && len(instances) < 100 {
+	if i := slices.IndexFunc(instances[:min(len(instances), 100)], func(in adapters.Instance) bool { return in.Key == record.Key() }); i >= 0 && len(instances) < 100 {
 		instances[i].Record = &record
 		r.observer.Pool(adapters.Pool{Service: record.Service, Instances: slices.Clone(instances)})
 	}

@@ -69,24 +69,30 @@ func (p *pool) noteAnswer(w *waiter, now time.Time) {
 
 // quotaTotals adds up the pool's quotas by name, as a grant would find them. One that is shared counts once.
 func (p *pool) quotaTotals(now time.Time) (totals []guard.Quota) {
+	add := func(name string, limit, left float64) {
+		i := slices.IndexFunc(totals, func(t guard.Quota) bool { return t.Name == name })
+		if i < 0 {
+			i, totals = len(totals), append(totals, guard.Quota{Name: name})
+		}
+		totals[i].Limit += limit
+		totals[i].Remaining += max(0, left)
+	}
 	seen := map[*quota.Quota]bool{}
 	for key := range p.instances {
-		quotas := p.Instance(key).Quotas(nil, now)
+		in := p.Instance(key)
+		quotas := in.Quotas(nil, now)
 		for at, q := range quotas {
-			if seen[q] {
-				continue
-			}
-			seen[q] = true
 			name := q.Name
 			if slices.ContainsFunc(quotas[:at], func(other *quota.Quota) bool { return other.Name == name }) {
 				name += ", by " + string(q.Source) // as for a minute's requests that are declared, beside a day's that are measured
 			}
-			i := slices.IndexFunc(totals, func(t guard.Quota) bool { return t.Name == name })
-			if i < 0 {
-				i, totals = len(totals), append(totals, guard.Quota{Name: name})
+			if !seen[q] {
+				seen[q] = true
+				add(name, q.Limit, q.Limiter().Remaining(now)-q.Held(now))
 			}
-			totals[i].Limit += q.Limit
-			totals[i].Remaining += max(0, q.Limiter().Remaining(now)-q.Held(now))
+		}
+		if q, known := in.Account.Learned().Figure(in.Traffic(now).PerS, in.Open()); known {
+			add("learned "+q.Unit, q.Limit, q.Remaining)
 		}
 	}
 	return totals

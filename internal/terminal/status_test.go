@@ -139,7 +139,7 @@ func TestStatusShowsSinceWeightsAndPeers(t *testing.T) {
 
 func TestStatusShowsLearnedLimitsAndSlots(t *testing.T) {
 	for want, q := range map[string]guard.Quota{
-		"learned limit: 85 requests in 5s":      {Unit: "requests", Limit: 85, WindowS: new(5.0), Evidence: guard.EvidenceLearned},
+		"learned limit: 17 requests a second":   {Unit: "requests", Limit: 85, WindowS: new(5.0), Evidence: guard.EvidenceLearned},
 		"learned limit: 3 calls at once, 2 now": {Unit: "concurrency", Limit: 3, Remaining: 1, Evidence: guard.EvidenceLearned},
 		"5 of 8 slots busy":                     {Unit: "concurrency", Limit: 8, Remaining: 3, WindowS: new(0.0)},
 	} {

@@ -17,8 +17,8 @@ const (
 	// A rate is forgotten once its instance has served outgrown times as much.
 	outgrown = 8
 	// One bout of refusals lowers a rate to no less than mostDrop of it. More takes two, so an outage teaches nothing.
-	mostDrop = 0.9
-	// Refusals are not taken for a limit's once they have come at inVain paces in a row, each well below the last.
+	mostDrop = 0.95
+	// Refusals are not taken for a limit's once they have come at inVain paces in a row, each a tenth below the last.
 	inVain = 4
 	// Each learned slot is used slotPatience times before one more call at once is tried.
 	slotPatience = 16
@@ -137,13 +137,17 @@ func (l *Learned) refuse(o outcome, atOnce int, now time.Time) {
 
 // beginBout takes the first refusal after some successes.
 func (l *Learned) beginBout(granted bool) {
+	factor := l.factor()
 	l.perS, l.borneOut = l.PerS(), l.perS > 0 && l.pressed >= l.patience/2
 	l.pace, l.boundBefore, l.bound = cmp.Or(l.perS, math.Inf(1)), l.bound, math.Inf(1)
 	switch {
 	case l.borneOut:
 		l.patience = max(min(4*l.patience, mostPatience), l.patience/2)
+		if factor > 1.6 { // so far above the rate, the new one is only rough
+			l.patience = min(l.patience, mostPatience/2)
+		}
 		if l.pressed >= unpacedSample {
-			l.slowdown = slowdown{}
+			l.steps = 0
 		}
 	case granted && l.pressed > 0:
 		l.step(min(l.pace, l.boundBefore), l.last.served)
@@ -162,12 +166,12 @@ type slowdown struct {
 }
 
 func (s *slowdown) step(perS, served float64) {
-	if served < s.steppedAt+pacedSample || s.steps > 0 && perS >= mostDrop*s.lowPerS {
+	if served < s.steppedAt+pacedSample || s.steps > 0 && perS >= 0.9*s.lowPerS {
 		return
 	}
 	s.steps, s.lowPerS, s.steppedAt = s.steps+1, perS, served
 	if s.steps == inVain {
-		rest := max(2*s.rest, mostPatience)
+		rest := min(max(4*s.rest, mostPatience), 25*mostPatience)
 		*s = slowdown{resumesAt: served + rest, rest: rest}
 	}
 }
@@ -200,11 +204,12 @@ func (s *slots) refuse(atOnce int, underWay, firstOfBout bool) {
 	case underWay:
 		s.refusedPast = min(s.refusedPast, max(1, atOnce-1))
 	case atOnce <= max(1, s.bore):
-		*s = slots{}
+		*s = slots{bouts: -2} // a rate can mimic it by chance, so now it takes more
+		return
 	case s.Slots() > 0 || firstOfBout && atOnce-1 <= s.refusedPast:
 		s.bouts, s.refusedPast = s.bouts+1, atOnce-1
 	default:
-		s.bouts, s.refusedPast = 1, atOnce-1
+		s.bouts, s.refusedPast = min(s.bouts+1, 1), atOnce-1
 	}
 	s.bore = s.refusedPast
 }

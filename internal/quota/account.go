@@ -167,8 +167,9 @@ func (in *Instance) take(figure guard.Quota, r guard.Reading) {
 	} else if q.outdates(figure, r) {
 		return
 	}
-	before := q.sentAt
+	before, usedBefore := q.sentAt, q.used()
 	q.take(figure, r, in.Policy, a.requestsPerS(r.At))
+	q.judgeCharging(a.spendings, before, usedBefore)
 	q.correct(a.spendings, before)
 	if c := named(a.ledger.counts, q.Name); c != nil && q.standsInFor(c) {
 		// Should the figures stop, or the daemon, the count goes on from here.

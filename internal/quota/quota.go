@@ -29,6 +29,8 @@ type Quota struct {
 	describedBy guard.DeclaredQuota
 	// missed counts the served requests in a row that have left it out.
 	missed int
+	// upFront counts the figures that have shown calls to be charged as they arrive, less those that have not.
+	upFront int
 
 	ownLevel float64
 	gauge    limiter.Gauge

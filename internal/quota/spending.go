@@ -6,10 +6,14 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/limiter"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 // maxSpendings bounds an account's memory of the calls that have ended since its last figure.
 const maxSpendings = 1000
+
+// Once upFrontAfter figures have shown that calls are charged as they arrive, a figure is taken to show any that was granted arrivesWithin before it.
+const upFrontAfter, arrivesWithin = 3, time.Second
 
 // spending is an amount that was granted or reported at some time.
 type spending struct {
@@ -47,6 +51,29 @@ func (l *ledger) spendMeasured(s *spending) {
 	}
 }
 
+// judgeCharging looks at how far a bucket has sunk between two figures. If no call ended meanwhile, only new ones can have taken that.
+// OpenAI charges the greater of a call's input and output, so half of its estimate is enough, less a little for rounding.
+func (q *Quota) judgeCharging(spendings []*spending, before time.Time, usedBefore float64) {
+	shape, granted := q.gauge.Shape(q.figure()), 0.0
+	if shape.Kind != limiter.Bucket || shape.Window == 0 || before.IsZero() {
+		return
+	}
+	for _, s := range spendings {
+		if s.chargedBy.After(before) && !s.chargedBy.After(q.sentAt) {
+			return
+		}
+		if s.at.After(before) && !s.at.After(q.sentAt) {
+			granted += q.Of(s.amount)
+		}
+	}
+	refilled := shape.Limit * q.sentAt.Sub(before).Seconds() / shape.Window.Seconds()
+	if taken := q.used() - max(0, usedBefore-refilled); taken < 0.45*granted {
+		q.upFront = max(0, q.upFront-1)
+	} else if granted > 0 {
+		q.upFront = min(q.upFront+1, 2*upFrontAfter)
+	}
+}
+
 // correct brings the limiters in line with a new figure. The one before was of a request sent at some time.
 func (q *Quota) correct(spendings []*spending, before time.Time) {
 	if q.base == nil && len(spendings) == 0 {
@@ -56,13 +83,16 @@ func (q *Quota) correct(spendings []*spending, before time.Time) {
 	if first {
 		q.base, before = &limiter.Limiter{}, q.sentAt
 	}
-	// A grant from before this window is no longer in doubt.
-	var windowBegan time.Time
+	// A grant from before this window is no longer in doubt, nor one that has arrived where that is when it is charged.
+	var doubtFrom time.Time
 	if shape.Window > 0 {
-		windowBegan = q.sentAt.Add(-shape.Window)
+		doubtFrom = q.sentAt.Add(-shape.Window)
 		if shape.Kind <= limiter.Fixed && !shape.Reset.IsZero() {
-			windowBegan = shape.Reset.Add(-shape.Window - limiter.Rounding)
+			doubtFrom = shape.Reset.Add(-shape.Window - limiter.Rounding)
 		}
+	}
+	if q.upFront >= upFrontAfter {
+		doubtFrom = timetable.Latest(doubtFrom, q.sentAt.Add(-arrivesWithin))
 	}
 	doubtful := 0.0
 	for _, s := range spendings {
@@ -72,7 +102,7 @@ func (q *Quota) correct(spendings []*spending, before time.Time) {
 		if s.at.After(before) {
 			q.base.Spend(q.Of(s.amount), s.at)
 		}
-		if s.at.After(windowBegan) && s.inDoubt(q) {
+		if s.at.After(doubtFrom) && s.inDoubt(q) {
 			doubtful += q.Of(s.amount)
 		}
 	}

@@ -49,6 +49,7 @@ def sdk() -> Callable[[Settings], Agent]:
 def litellm() -> Callable[[Settings], Agent]:
     """A Router that is told the true limits, and each conversation's id."""
     import litellm  # type: ignore[import-not-found, unused-ignore]  # only the benchmark installs it
+    from openai import APIError  # LiteLLM's errors derive from it
 
     litellm.suppress_debug_info = True
     litellm.token_counter(model=MODEL, text="Load the tokenizer.")
@@ -73,7 +74,7 @@ def litellm() -> Callable[[Settings], Agent]:
             while True:
                 try:
                     return await router.acompletion(**request, metadata={"session_id": topic})
-                except (litellm.types.router.RouterRateLimitError, litellm.exceptions.RateLimitError):
+                except (litellm.types.router.RouterRateLimitError, APIError):
                     # The Router doesn't wait while every endpoint is cooling down, but its caller could.
                     if not settings.get("loop"):
                         raise

@@ -14,7 +14,7 @@ import (
 )
 
 var (
-	columns = flag.String("columns", "sdk,simple-shuffle+retries,capsync", "the contenders: sdk, capsync, or a strategy of LiteLLM's with any of +checks, +enforce, +loop, +nocooldown, +redis and +retries")
+	columns = flag.String("columns", "sdk,simple-shuffle,simple-shuffle+loop,capsync", "the contenders: sdk, capsync, or a strategy of LiteLLM's with any of +checks, +enforce, +loop, +nocooldown, +redis and +retries")
 	cases   = flag.String("cases", "", "run only the cases whose names match this")
 )
 

@@ -36,7 +36,7 @@ type contender struct {
 	name, library string
 	// router has the arguments of LiteLLM's Router.
 	router map[string]any
-	// loop has its caller try again for as long as the Router says that there is no room.
+	// loop has its caller try again whenever the Router gives up.
 	loop bool
 }
 

@@ -96,7 +96,7 @@ func BenchmarkRivals(b *testing.B) {
 	}
 	overhead := scenario{
 		name: "Added to a call, with room", plan: evenCalls(300, time.Duration(len(contenders))*stagger), scale: 100,
-		figures: []figure{added("Whole answer, median, ms", false).atMost(2), added("Stream, median, ms", true).atMost(2)},
+		figures: []figure{added("Whole answer, median, ms", false).under(2), added("Stream, median, ms", true).under(2)},
 	}
 	wanted := regexp.MustCompile(*cases)
 	var trials [][]*trial

@@ -35,6 +35,11 @@ func (f figure) atMost(most float64) figure {
 	return f
 }
 
+func (f figure) under(limit float64) figure {
+	f.target, f.met = fmt.Sprint("< ", limit), func(v float64) bool { return v < limit }
+	return f
+}
+
 func pct(part, whole int) float64 { return 100 * float64(part) / float64(whole) }
 
 // quantile is NaN, which meets no target, if there are no values.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 )
@@ -101,7 +102,8 @@ func conversations(pct float64, length time.Duration) plan {
 				kept = append(kept, turn)
 			}
 			next := d.call(turn.At + (time.Duration(turn.answer())*perToken + betweenTurns).Seconds())
-			next.Topic, next.Messages = turn.Topic, append(turn.Messages, turn.answer(), question)
+			next.Topic = turn.Topic
+			next.Messages = slices.Concat(turn.Messages, []int{turn.answer(), question})
 			turn = next
 		}
 		return kept

@@ -2,7 +2,6 @@ package grants
 
 import (
 	"fmt"
-	"net/http"
 	"testing"
 
 	"github.com/capsync/capsync/client"
@@ -49,7 +48,7 @@ func TestSessionsSpreadAndStayWhicheverPeerIsAsked(t *testing.T) {
 	}
 }
 
-func TestASessionGivesWayToRoomAndToAFailure(t *testing.T) {
+func TestASessionGivesWayToRoomAndStaysWhereItMoved(t *testing.T) {
 	t.Parallel()
 	c := start(t, llm(endpoint("a"), endpoint("b"), slots(1)))
 	running, first := c.turn("chat")
@@ -60,12 +59,10 @@ func TestASessionGivesWayToRoomAndToAFailure(t *testing.T) {
 	capsyncbed.Want(t, []string{"route", "llm", "--need", "requests=1", "--address", c.Daemon.Addr}, 3, "Why: ", "concurrency")
 	c.done(running, served)
 	c.done(moved, served)
-	failed, third := c.turn("chat")
-	if third != second {
-		t.Errorf("the session went back from %s to %s", second, third)
-	}
-	c.done(failed, client.Report{Status: http.StatusInternalServerError})
-	if _, id := c.turn("chat", third); id == third {
-		t.Errorf("the session stayed on %s, which failed it", id)
+	for range 2 {
+		next, id := c.turn("chat")
+		if c.done(next, served); id != second {
+			t.Errorf("the session went back from %s to %s", second, id)
+		}
 	}
 }

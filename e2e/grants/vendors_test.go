@@ -57,21 +57,28 @@ func TestANeedCountsAgainstTokensHoweverTheyAreNamed(t *testing.T) {
 }
 
 // Each stream's headers show a full quota, since its vendor charges only for what has been made.
+// The reset of a full quota is now at some vendors, and a whole window at others.
 func TestStreamsInFlightCountThoughTheHeadersLeaveThemOut(t *testing.T) {
 	t.Parallel()
-	c := start(t, llm(noReserve, endpoint("a")))
-	full := figures("tokens", 90_000, 90_000, "1m")
-	c.tell("a", full)
-	full.Open = true
-	began, granted := time.Now(), 0.0
-	for range 200 {
-		if answer := c.route(request(tokens(0, 4000))); len(answer.Grants) > 0 {
-			granted += 4000
-			c.done(answer, full)
-		}
-	}
-	if most := 90_000 * (1 + time.Since(began).Minutes()); granted < 80_000 || granted > most {
-		t.Errorf("%v tokens were granted, want from 80,000 to %.0f", granted, most)
+	for _, reset := range []string{"0s", "1m"} {
+		t.Run(reset, func(t *testing.T) {
+			t.Parallel()
+			c := start(t, llm(noReserve, endpoint("a")))
+			full := figures("tokens", 90_000, 90_000, reset)
+			c.tell("a", full)
+			full.Open = true
+			began, granted, pace := time.Now(), 0.0, time.Tick(100*time.Millisecond)
+			for range 50 {
+				<-pace
+				if answer := c.route(request(tokens(0, 4000))); len(answer.Grants) > 0 {
+					granted += 4000
+					c.done(answer, full)
+				}
+			}
+			if most := 90_000 * (1 + time.Since(began).Minutes()); granted < 80_000 || granted > most {
+				t.Errorf("%v tokens were granted, want from 80,000 to %.0f", granted, most)
+			}
+		})
 	}
 }
 

@@ -181,7 +181,11 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 			lowAt = q.HeldAt
 		}
 		var perS float64
-		if ventureAt, perS = o.nextVenture(lowAt); !now.Before(ventureAt) {
+		ventureAt, perS = o.nextVenture(lowAt)
+		if q.Uncharged() {
+			ventureAt = timetable.Latest(ventureAt, o.grantedAt.Add(time.Duration(need/q.Limit*float64(time.Minute))))
+		}
+		if !now.Before(ventureAt) {
 			o.unverified, o.beyond, o.venture, o.fits = true, true, perS, min(o.fits, 1)
 			return
 		}

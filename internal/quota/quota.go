@@ -102,6 +102,12 @@ func (q *Quota) RefillGuessed(now time.Time) bool {
 	return q.count == nil && !q.IsLevel() && !q.gauge.WindowShown() && (!q.Reset().After(now) || *q.ResetS <= limiter.Rounding.Seconds())
 }
 
+// Uncharged reports whether a real call's own answer shows no tokens used, as where they are charged
+// only when they are made. Such a figure tells of no refill and no new window.
+func (q *Quota) Uncharged() bool {
+	return q.Source == guard.EvidenceReport && guard.IsTokens(q.Unit) && q.Remaining >= q.Limit
+}
+
 // Gradual reports whether it refills all the time, and not at its reset.
 func (q *Quota) Gradual() bool {
 	return q.gauge.Kind() == limiter.Bucket || q.gauge.Kind() == limiter.Sliding

@@ -87,7 +87,7 @@ func (q *Quota) correct(spendings []*spending, before time.Time) {
 	var doubtFrom time.Time
 	if shape.Window > 0 {
 		doubtFrom = q.sentAt.Add(-shape.Window)
-		if shape.Kind <= limiter.Fixed && !shape.Reset.IsZero() {
+		if shape.Kind <= limiter.Fixed && !shape.Reset.IsZero() && !q.Uncharged() {
 			doubtFrom = shape.Reset.Add(-shape.Window - limiter.Rounding)
 		}
 	}

@@ -22,8 +22,8 @@ type Calls struct {
 	// used is what all say that they used, and ungranted what those without a grant cost. The last of those was sent at SentAt.
 	used, ungranted guard.Amounts
 	SentAt          time.Time
-	// atOnce is that of its one call's grant, and 0 for calls that had none.
-	atOnce int
+	// granted is set if it is one call that had a grant.
+	granted quota.Call
 }
 
 type outcome struct {

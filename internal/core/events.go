@@ -43,7 +43,7 @@ func (p *Pool) Reported(k guard.Key, calls *Calls, now time.Time) {
 		r = valid(r)
 		in.Read(r)
 		p.core.pacers[in.Account].Reported(r)
-		in.Learn(r, calls.atOnce, now)
+		in.Learn(r, calls.granted, now)
 	}
 	in.Count(calls.Tally, calls.used, now)
 	for _, c := range calls.outcomes {
@@ -56,7 +56,7 @@ func (p *Pool) Reported(k guard.Key, calls *Calls, now time.Time) {
 // instance, which is nil if that is gone, or if the report says nothing of it, as a later one doesn't.
 func (c *Core) Settle(id string, call granting.Call, now time.Time) (*quota.Instance, *Calls) {
 	service, key, _, reported, _ := c.Granter.Reserved(id)
-	calls := &Calls{atOnce: c.Granter.AtOnce(id)}
+	calls := &Calls{granted: c.Granter.Granted(id)}
 	if !call.Open {
 		c.Granter.Settle(id, call, now)
 	} else if !c.Granter.Renew(id, call, now) {

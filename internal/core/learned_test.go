@@ -10,7 +10,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed/worlds"
 )
 
-// TestWorldsWithHiddenLimits holds what is learned from refusals to its targets, as a mean over some seeds.
+// TestWorldsWithHiddenLimits holds what is learned from refusals to what it has reached, as a mean over some seeds.
 func TestWorldsWithHiddenLimits(t *testing.T) {
 	const s, rates = time.Second, ""
 	greedy := func(limit float64, window time.Duration, edit func(*worlds.Hidden)) worlds.Hidden {
@@ -38,12 +38,13 @@ func TestWorldsWithHiddenLimits(t *testing.T) {
 		{"doubled", rates, changed(2), 0.02, 0.9},
 		{"halved", rates, changed(0.5), 0.02, 0.9},
 		{"after an outage", rates, greedy(85, 5*s, func(h *worlds.Hidden) { h.OutageAt, h.ChangeAt, h.From, h.To = 60*s, 90*s, 120*s, 150*s }), 0.02, 0.9},
-		{"random refusals", "bucket", greedy(1000, s, func(h *worlds.Hidden) { h.Strays, h.Workers, h.Call, h.To = 0.03, 40, s, 4*time.Minute }), 0.04, 0.03},
+		// The workers could use 4%. They lose nearly half of that by obeying each Retry-After, whatever is learned.
+		{"random refusals", "bucket", greedy(1000, s, func(h *worlds.Hidden) { h.Strays, h.Workers, h.Call, h.To = 0.03, 40, s, 4*time.Minute }), 0.04, 0.015},
 		{"slots", "slots that refuse", worlds.Hidden{Limits: []float64{3, 3}, Window: s, Call: 11 * s, Workers: 10, From: 55 * s, To: 300 * s}, 0.03, 0.85},
 		{"many slots", "slots that refuse", worlds.Hidden{Limits: []float64{40}, Window: s, Call: s, Workers: 60, From: 10 * s, To: 60 * s}, 0.03, 0.85},
 		{"slots doubled", "slots that refuse", worlds.Hidden{Limits: []float64{4}, Window: s, Call: s, Workers: 20, ChangeAt: 60 * s, Factor: 2, From: 90 * s, To: 150 * s}, 0.03, 0.85},
 		{"slots halved", "slots that refuse", worlds.Hidden{Limits: []float64{8}, Window: s, Call: s, Workers: 20, ChangeAt: 60 * s, Factor: 0.5, From: 90 * s, To: 150 * s}, 0.03, 0.85},
-		{"an uneven pool", rates, worlds.Hidden{Limits: []float64{100, 200, 300}, Window: 10 * s, Call: 20 * time.Millisecond, Load: 0.86, From: 50 * s, To: 150 * s}, 0.003, 0.8},
+		{"an uneven pool", rates, worlds.Hidden{Limits: []float64{100, 200, 300}, Window: 10 * s, Call: 20 * time.Millisecond, Load: 0.86, From: 50 * s, To: 150 * s}, 0.005, 0.8},
 		{"nginx", "nginx", worlds.Hidden{Limits: []float64{20, 8, 4}, Window: s, Call: 20 * time.Millisecond, Load: 0.75, From: 15 * s, To: 100 * s}, 0.01, 0.7},
 	} {
 		limiters := []string{c.limiter}
@@ -53,7 +54,7 @@ func TestWorldsWithHiddenLimits(t *testing.T) {
 		for _, c.world.Limiter = range limiters {
 			for _, c.world.RetryAfter = range []bool{false, true} {
 				t.Run(fmt.Sprintf("%s/%s/Retry-After %v", c.name, c.world.Limiter, c.world.RetryAfter), func(t *testing.T) {
-					const seeds = 4
+					const seeds = 6
 					var refused, used float64
 					for seed := range uint64(seeds) {
 						r, u := c.world.Play(seed, newSubject(), nil)

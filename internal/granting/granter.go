@@ -311,7 +311,8 @@ func (s *Service) worthWaiting(p guard.Placement) bool {
 // putOff tells a caller that did not get its turn when to ask again, unless only the pace of a learned limit is in its way.
 func (s *Service) putOff(r *Request, now time.Time) {
 	r.Overdue = true
-	beyond := slices.DeleteFunc(slices.Clone(s.candidates), func(c *candidate) bool { return c.Account.Learned().FitsAt(c.Open(), false, now).Equal(now) })
+	need := r.Need.Spends(nil)
+	beyond := slices.DeleteFunc(slices.Clone(s.candidates), func(c *candidate) bool { return c.LearnedFitsAt(need, false, now).Equal(now) })
 	if len(beyond) > 0 {
 		if placement := s.place(beyond, r.Task, nil, now); placement.Unplaced == nil {
 			s.answer(r, placement, now)

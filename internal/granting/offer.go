@@ -120,7 +120,7 @@ func (c *candidate) offer(task guard.Task, taken guard.Amounts, now time.Time) o
 		o.block(at, cause{state: "has lately refused or failed, so its grants are spaced out"})
 	}
 	// A learned limit makes callers wait, but it may be wrong, so it turns away none that can't.
-	if at := c.Account.Learned().FitsAt(c.Open(), task.Overdue, now); !at.Equal(now) {
+	if at := c.LearnedFitsAt(task.Need, task.Overdue, now); !at.Equal(now) {
 		if o.beyond = true; task.Waits {
 			o.block(at, cause{state: "is at the limit that was learned from its refusals"})
 		}
@@ -222,19 +222,21 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 // slack is a part of a limit that rounding may have lost.
 const slack = 1e-14
 
-// before orders offers: those within their limits, primaries, then the cheapest tier, the highest priority, and the most room for each open grant.
+// before orders offers: those within their limits, primaries, then the cheapest tier, the highest priority,
+// those that have not been found to refuse, and the most room for each open grant.
 func before(a, b *offer, roomiest float64) int {
 	// Room that is not known counts as much as the most that is.
 	room := func(o *offer) float64 {
 		if o.Pool.Uneven {
 			return o.Weight / float64(1+o.open)
 		}
-		return min(o.fits, roomiest) / float64(1+o.open)
+		return cmp.Or(o.Account.Learned().PerS(), min(o.fits, roomiest)) / float64(1+o.open)
 	}
 	return cmp.Or(
 		falseFirst(a.beyond, b.beyond),
 		byClass(a, b),
 		cmp.Compare(max(a.turn, inTurn), max(b.turn, inTurn)), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.turn, b.turn),
+		falseFirst(a.Account.Learned().PerS() > 0, b.Account.Learned().PerS() > 0),
 		cmp.Compare(room(b), room(a)), a.grantedAt.Compare(b.grantedAt),
 	)
 }

@@ -211,8 +211,8 @@ func (g *Granter) Reserved(id string) (s *Service, k guard.Key, grantedAt time.T
 	return r.service, r.ticket.Key(), r.grantedAt, r.reported, true
 }
 
-// AtOnce is how many calls were open once a reservation that is Reserved was granted, and 0 if an earlier daemon did that.
-func (g *Granter) AtOnce(id string) int { return g.reservations[id].grants[0].AtOnce }
+// Granted is the call of a reservation that is Reserved. It is zero if an earlier daemon granted it.
+func (g *Granter) Granted(id string) quota.Call { return g.reservations[id].grants[0].Call }
 
 // Settle charges a reservation that is Reserved what its report says, and ends it. A later report only corrects what it used.
 func (g *Granter) Settle(id string, call Call, now time.Time) {

@@ -42,22 +42,22 @@ func (l *Learned) inOrder(o outcome, now time.Time) {
 		if at := timetable.Latest(o.sentAt, timetable.Latest(l.last.at, l.refusedAt)); o.served > 0 {
 			l.send(o.served, at, at)
 		} else {
-			l.refuse(o, 0, at)
+			l.refuse(o, Call{}, at)
 		}
 	}
 }
 
-// Learn takes the answer to a reported call, once Read has. atOnce is that of its Hold, and 0 if it had none.
-func (in *Instance) Learn(r guard.Reading, atOnce int, now time.Time) {
+// Learn takes the answer to a reported call, once Read has.
+func (in *Instance) Learn(r guard.Reading, c Call, now time.Time) {
 	l := in.Account.ledger.learner()
 	if r.State != guard.Throttled || r.Answered {
 		if !r.Sent().Before(l.refusedAt) {
-			l.bore = max(l.bore, atOnce)
+			l.bore = max(l.bore, c.atOnce)
 		}
 		return
 	}
-	if o := (outcome{sentAt: r.Sent(), until: in.Account.StatedUntil(), explained: in.lacksRoom(now)}); atOnce > 0 {
-		l.refuse(o, atOnce, now)
+	if o := (outcome{sentAt: r.Sent(), until: in.Account.StatedUntil(), explained: in.lacksRoom(now)}); c.size > 0 {
+		l.refuse(o, c, now)
 	} else {
 		l.inOrder(o, now)
 	}

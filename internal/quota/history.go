@@ -47,8 +47,8 @@ func (m mark) perSUntil(later mark) float64 {
 func (h *history) add(n float64, wantedAt, now time.Time) {
 	m := mark{now, h.last.served, h.last.idle}
 	if h.last.served <= h.servedAtRefusal {
-		// There may have been room since before the end of a wait that was rounded up.
-		h.next = mark{timetable.Earliest(now, timetable.Latest(h.until, now.Add(-limiter.Rounding))), m.served, m.idle}
+		// There may have been room for a while: a stated wait is rounded up, and any other is a guess.
+		h.next = mark{now.Add(-max(h.waitUntil.Sub(h.until), min(now.Sub(h.until)/4, limiter.Rounding))), m.served, m.idle}
 	}
 	if !h.last.at.IsZero() {
 		m.idle += max(0, wantedAt.Sub(timetable.Latest(h.last.at, h.refusedAt)))
@@ -61,11 +61,11 @@ func (h *history) add(n float64, wantedAt, now time.Time) {
 	h.last.served += n
 }
 
-// endRun takes a refusal, of a request that was added or not, and reports whether it is the first since a success.
-func (h *history) endRun(added bool, waitUntil, now time.Time) (first bool) {
+// endRun takes a refusal, of which so much was added when it was granted, and reports whether it is the first since a success.
+func (h *history) endRun(added float64, waitUntil, now time.Time) (first bool) {
 	sample := unpacedSample
-	if added {
-		h.last.served, sample = h.last.served-1, pacedSample
+	if added > 0 {
+		h.last.served, sample = h.last.served-added, pacedSample
 	}
 	if first = h.last.served > h.servedAtRefusal; first {
 		h.began, h.refusedSince = h.next, now

@@ -20,8 +20,7 @@ type Hold struct {
 	Charged, Spends, prices guard.Amounts
 	// Budgets have that since grantedAt, and rates since spentAt, which may be zero.
 	grantedAt, spentAt time.Time
-	// AtOnce is how many calls were open once it was granted.
-	AtOnce int
+	Call               Call
 	// times is how many daemons each spend as much, as far as this one knows.
 	times float64
 
@@ -44,8 +43,7 @@ func (in *Instance) Take(amount guard.Amounts, wantedAt, now time.Time) *Hold {
 		h.spendRates(in, now)
 	}
 	h.Renew(in, now)
-	in.Account.ledger.learner().send(max(1, amount[guard.UnitRequests]), wantedAt, now)
-	h.AtOnce = in.Open()
+	h.Call = in.granted(h.Spends, wantedAt, now)
 	return h
 }
 

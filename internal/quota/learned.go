@@ -3,6 +3,7 @@ package quota
 import (
 	"cmp"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/capsync/capsync/guard"
@@ -19,7 +20,7 @@ const (
 	// One bout of refusals lowers a rate to no less than mostDrop of it. More takes two, so an outage teaches nothing.
 	mostDrop = 0.95
 	// Refusals are not taken for a limit's once they have come at inVain paces in a row, each a tenth below the last.
-	inVain = 4
+	inVain = 5
 	// Each learned slot is used slotPatience times before one more call at once is tried.
 	slotPatience = 16
 )
@@ -41,6 +42,52 @@ type Learned struct {
 	pace, bound, boundBefore float64
 	// borneOut is true if that bout came only once the pace had been raised.
 	borneOut bool
+	// tokens is what the grants have lately asked for.
+	tokens cost
+}
+
+// Call is a grant as a learned limit has it. It is zero for a call that had none.
+type Call struct {
+	// atOnce is how many calls were open once it was granted, and size how many usual requests it counts as.
+	atOnce int
+	size   float64
+}
+
+// size is how many usual requests a need counts as. Where nothing tells of the instance's tokens, those are the likelier limit.
+func (in *Instance) size(need guard.Amounts) float64 {
+	l, tokens := in.Account.Learned(), need[guard.UnitTokens]
+	var buffer [4]*Quota
+	if l == nil || l.tokens.amount == 0 || tokens == 0 || slices.ContainsFunc(in.Quotas(buffer[:0], time.Time{}), func(q *Quota) bool { return guard.IsTokens(q.Unit) }) {
+		return max(1, need[guard.UnitRequests])
+	}
+	// In sixteenths, which add up exactly.
+	return math.Ceil(16*min(tokens*l.tokens.requests/l.tokens.amount, pacedSample)) / 16
+}
+
+// LearnedFitsAt is when a need, as guard.Amounts.Spends gives it, keeps within the learned limit. It is zero if an open call must end first.
+// One that is overdue may be part of any burst, so long as the rate has not been used up since the last refusal.
+func (in *Instance) LearnedFitsAt(need guard.Amounts, overdue bool, now time.Time) time.Time {
+	l := in.Account.Learned()
+	if l == nil {
+		return now
+	}
+	switch since := l.last.served - l.servedAtRefusal; {
+	case !l.admits(in.Open(), since):
+		return time.Time{}
+	case l.perS == 0, overdue && since+1 <= under*l.perS*now.Sub(l.refusedAt).Seconds():
+		return now
+	}
+	const rounding = 1e-6
+	n := min(in.size(need), pacedSample)
+	return now.Add(limiter.Seconds(max(0, n-rounding-l.creditBy(n, now)) / (l.perS * l.factor())))
+}
+
+// granted has a need learned from, which callers have waited for since some time.
+func (in *Instance) granted(need guard.Amounts, wantedAt, now time.Time) Call {
+	c, l := Call{in.Open(), in.size(need)}, in.Account.ledger.learner()
+	l.tokens.add(need[guard.UnitTokens], max(1, need[guard.UnitRequests]))
+	l.send(c.size, wantedAt, now)
+	return c
 }
 
 // Learned is shared by all the accounts of the same quotas.
@@ -66,26 +113,10 @@ func (l *Learned) factor() float64 {
 	return under + (1-under)*math.Pow(l.pressed/max(1, l.patience), steepness)
 }
 
-// creditBy is what has been saved up by some time. The longer it has not refused, the larger a burst the instance is trusted with.
-func (l *Learned) creditBy(now time.Time) float64 {
-	most := 1 + (1-under)*l.perS*now.Sub(l.refusedAt).Seconds()
+// creditBy is what has been saved up by some time, for n requests. The longer it has not refused, the larger a burst the instance is trusted with.
+func (l *Learned) creditBy(n float64, now time.Time) float64 {
+	most := n + (1-under)*l.perS*now.Sub(l.refusedAt).Seconds()
 	return min(most, l.credit+l.perS*l.factor()*max(0, now.Sub(l.creditAt).Seconds()))
-}
-
-// FitsAt is when one more call keeps within the limit, beside some that are open. It is zero if one of those must end first.
-// A call that is overdue may be part of any burst, so long as the rate has not been used up since the last refusal.
-func (l *Learned) FitsAt(open int, overdue bool, now time.Time) time.Time {
-	if l == nil {
-		return now
-	}
-	switch since := l.last.served - l.servedAtRefusal; {
-	case !l.admits(open, since):
-		return time.Time{}
-	case l.perS == 0, overdue && since+1 <= under*l.perS*now.Sub(l.refusedAt).Seconds():
-		return now
-	}
-	const rounding = 1e-6
-	return now.Add(limiter.Seconds(max(0, 1-rounding-l.creditBy(now)) / (l.perS * l.factor())))
 }
 
 // send takes requests that were granted, or served without a grant. They have been wanted since some time.
@@ -93,7 +124,7 @@ func (l *Learned) send(n float64, wantedAt, now time.Time) {
 	if l.add(n, wantedAt, now); l.perS == 0 {
 		return
 	}
-	l.credit, l.creditAt = l.creditBy(now)-n, now
+	l.credit, l.creditAt = l.creditBy(n, now)-n, now
 	// Traffic that nobody holds back is uneven, so only a lasting excess of it counts.
 	if wantedAt.Before(now) && l.credit < 1 || l.credit < -pacedSample {
 		l.pressed += n
@@ -105,17 +136,16 @@ func (l *Learned) send(n float64, wantedAt, now time.Time) {
 
 func (l *Learned) forgetRate() { l.perS, l.bound = 0, math.Inf(1) }
 
-// refuse takes a refusal. atOnce is that of the call's Hold, and 0 if it had none.
-func (l *Learned) refuse(o outcome, atOnce int, now time.Time) {
+func (l *Learned) refuse(o outcome, c Call, now time.Time) {
 	underWay := o.sentAt.Before(l.refusedAt)
-	first := l.endRun(atOnce > 0, o.until, now)
+	first := l.endRun(c.size, o.until, now)
 	if first {
-		l.beginBout(atOnce > 0)
+		l.beginBout(c.size > 0)
 	}
 	if l.credit, l.creditAt = 0, now; o.explained {
 		return
 	}
-	if l.slots.refuse(atOnce, underWay, first); l.Slots() > 0 || l.last.served < l.resumesAt {
+	if l.slots.refuse(c.atOnce, underWay, first); l.Slots() > 0 || l.last.served < l.resumesAt {
 		l.forgetRate()
 		return
 	}
@@ -124,7 +154,8 @@ func (l *Learned) refuse(o outcome, atOnce int, now time.Time) {
 		return
 	}
 	if l.bound = bound; !l.borneOut {
-		l.bound = min(bound, l.busyPerS())
+		// The busy rate is right for a bucket, but a window may have had room while the callers were held back.
+		l.bound = min(bound, math.Pow(l.busyPerS(), 0.75)*math.Pow(bound, 0.25))
 	}
 	if perS := min(l.pace, max(l.bound, min(l.boundBefore, mostDrop*l.pace))); !math.IsInf(perS, 1) {
 		if l.perS == 0 {

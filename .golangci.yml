@@ -58,6 +58,7 @@ linters:
             - github.com/capsync/capsync/internal/queue$
             - github.com/capsync/capsync/internal/quota$
             - github.com/capsync/capsync/internal/timetable$
+            - github.com/hashicorp/golang-lru/v2/simplelru$
         core:
           files: ["${base-path}/internal/core/*.go", "!$test"]
           list-mode: strict

@@ -32,7 +32,7 @@ func TestWorldsWithHiddenLimits(t *testing.T) {
 		{"60 a minute", rates, greedy(60, time.Minute, nil), 0.03, 0.85},
 		{"a long queue", rates, greedy(60, time.Minute, func(h *worlds.Hidden) { h.Workers = 200 }), 0.03, 0.85},
 		{"10 a second", rates, greedy(10, s, nil), 0.03, 0.85},
-		{"5 a minute", rates, greedy(5, time.Minute, nil), 0.2, 0.8},
+		{"5 a minute", rates, greedy(5, time.Minute, nil), 0.05, 0.85},
 		{"2,000 a minute", rates, greedy(2000, time.Minute, func(h *worlds.Hidden) { h.To = 10 * time.Minute }), 0.01, 0.9},
 		{"long calls", rates, greedy(85, 5*s, func(h *worlds.Hidden) { h.Call, h.Workers = 10*s, 300 }), 0.03, 0.85},
 		{"doubled", rates, changed(2), 0.02, 0.9},
@@ -51,13 +51,16 @@ func TestWorldsWithHiddenLimits(t *testing.T) {
 		if c.limiter == rates {
 			limiters = []string{"fixed", "sliding", "bucket"}
 		}
-		for _, c.world.Limiter = range limiters {
-			for _, c.world.RetryAfter = range []bool{false, true} {
-				t.Run(fmt.Sprintf("%s/%s/Retry-After %v", c.name, c.world.Limiter, c.world.RetryAfter), func(t *testing.T) {
+		for _, limiter := range limiters {
+			for _, retryAfter := range []bool{false, true} {
+				world := c.world
+				world.Limiter, world.RetryAfter = limiter, retryAfter
+				t.Run(fmt.Sprintf("%s/%s/Retry-After %v", c.name, limiter, retryAfter), func(t *testing.T) {
+					t.Parallel()
 					const seeds = 6
 					var refused, used float64
 					for seed := range uint64(seeds) {
-						r, u := c.world.Play(seed, newSubject(), nil)
+						r, u := world.Play(seed, newSubject())
 						refused, used = refused+r/seeds, used+u/seeds
 					}
 					if t.Logf("%.2f%% refused, %.1f%% used", 100*refused, 100*used); refused > c.mostRefused || used < c.leastUse {

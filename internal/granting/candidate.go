@@ -160,10 +160,10 @@ func (s *Service) Hear(k guard.Key, h Health, sentAt, now time.Time) {
 		c.troubleAt = now
 	}
 	c.hear(h, sentAt, now)
-	switch {
-	case h == Refused:
+	switch h {
+	case Refused:
 		c.refuse(sentAt, now, c.Traffic(now).PerS)
-	case h == Served:
+	case Served:
 		c.passed(sentAt)
 	}
 	s.Wake(now)

@@ -2,7 +2,6 @@ package worlds
 
 import (
 	"cmp"
-	"io"
 	"math"
 	"net/http"
 	"time"
@@ -30,8 +29,8 @@ type Hidden struct {
 	From, To time.Duration
 }
 
-// Play gives the share of the measured calls that were refused, and that of the limits which they used. trace may be nil.
-func (h Hidden) Play(seed uint64, subject Subject, trace io.Writer) (refused, used float64) {
+// Play gives the share of the measured calls that were refused, and that of the limits which they used.
+func (h Hidden) Play(seed uint64, subject Subject) (refused, used float64) {
 	d := newDice(seed, trialStream)
 	w := &World{
 		Seed: seed, length: h.To, limiter: limiterKind(h.Limiter), window: h.Window, burst: 5, cost: 1, call: h.Call,
@@ -45,7 +44,6 @@ func (h Hidden) Play(seed uint64, subject Subject, trace io.Writer) (refused, us
 		w.pool = append(w.pool, member{limit: limit, weight: 1, firstReset: d.part(h.Window, 0, 1)})
 	}
 	r, calls := newRun(w, subject), w.arrivals()
-	r.trace = trace
 	for i, s := range r.servers {
 		s.strays = func(now time.Duration) bool {
 			return d.chance(h.Strays) || h.OutageAt > 0 && now >= h.OutageAt && now < h.ChangeAt

@@ -26,7 +26,6 @@ func poolCases() []scenario {
 func throughDNS(t *trial, kind limited.Kind) {
 	const window, capacity = 10 * time.Second, 70
 	const from, until = warmUp * window, (warmUp + 12) * window
-	var r *rig.Rig
 	var resolve load.Resolver
 	t.prepare(func() {
 		origin := time.Now()
@@ -35,14 +34,13 @@ func throughDNS(t *trial, kind limited.Kind) {
 			return limited.Start(t, limited.Config{Kind: kind, Limit: limit, Window: window, Origin: origin, NoFigures: true}).Addr()
 		})
 		if resolve = t.drawn(pool); t.hasCapsync() {
-			var front string
-			r, front = t.guard(pool, weighted(rig.NoProbe))
+			front := t.guard(pool, weighted(rig.NoProbe))
 			resolve = load.SRV(front, dnsName, time.Second, seed)
 		}
 	})
 	t.offer(&load.Client{Shape: load.Steady(0.86 * capacity), Duration: until, Resolve: resolve}, 0, t.hasCapsync())
 	t.figure(report.Failed, 2, t.sent(from, until).refusedPct(), atMost(0.3))
-	if r == nil {
+	if !t.hasCapsync() {
 		return
 	}
 
@@ -50,9 +48,9 @@ func throughDNS(t *trial, kind limited.Kind) {
 	const settle, watch = 3 * window, 6 * window
 	writes := func(from time.Duration) float64 {
 		t.sleepUntil(from + settle)
-		before := testbed.Must(r.Consul.CatalogIndex())
+		before := t.writes()
 		t.sleepUntil(from + settle + watch)
-		return float64(testbed.Must(r.Consul.CatalogIndex()) - before)
+		return t.writes() - before
 	}
 	t.figure("Limits learned", 0, float64(len(t.learned())), atLeast(1))
 	var light sync.WaitGroup
@@ -84,7 +82,7 @@ func behindHAProxy(t *trial) {
 		var cfg proxybed.Config
 		if t.hasCapsync() {
 			cfg.Syslog = testbed.FreeAddr()
-			_, cfg.Resolver = t.guard(pool, fmt.Sprintf("syslog { listen = %q }\n", cfg.Syslog)+weighted(`client_lag = "200ms"`, refusesWith503))
+			cfg.Resolver = t.guard(pool, fmt.Sprintf("syslog { listen = %q }\n", cfg.Syslog)+weighted(`client_lag = "200ms"`, refusesWith503))
 		}
 		proxy = t.haproxy(pool, cfg)
 	})
@@ -108,7 +106,7 @@ func queues(t *trial) {
 		})
 		var cfg proxybed.Config
 		if t.hasCapsync() {
-			_, cfg.Resolver = t.guard(pool, vllmRecipe(t))
+			cfg.Resolver = t.guard(pool, vllmRecipe(t))
 		}
 		proxy = t.haproxy(pool, cfg)
 	})

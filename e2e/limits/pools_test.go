@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -32,8 +34,9 @@ func uneven(large, medium, small int, start func(size int) string) []member {
 }
 
 // guard registers a pool with a new Consul, and starts capsync with a config in which $FRONT and $CONSUL stand for the two DNS addresses.
-func (t *trial) guard(pool []member, config string) (r *rig.Rig, front string) {
-	r, front = rig.New(t, rig.Agent), testbed.FreeAddr()
+// It gives the front's.
+func (t *trial) guard(pool []member, config string) string {
+	r, front := rig.New(t, rig.Agent), testbed.FreeAddr()
 	for _, m := range pool {
 		r.Register(consulbed.Service{Name: service, ID: m.id, Addr: m.addr})
 	}
@@ -41,7 +44,7 @@ func (t *trial) guard(pool []member, config string) (r *rig.Rig, front string) {
 	for _, m := range pool {
 		r.Await(m.id, "is known", capsyncbed.Known)
 	}
-	return r, front
+	return front
 }
 
 // weighted is the config of a service with weights.
@@ -115,4 +118,14 @@ func (t *trial) changes() (n float64) {
 		n += float64(summary.Services[0].Changes)
 	}
 	return n
+}
+
+var writesMetric = regexp.MustCompile(`(?m)^capsync_registry_writes_total\{.*\} (\d+)$`)
+
+// writes is how often capsync has written to Consul. Consul's own index would not do: for some
+// minutes after a check has changed, its agent sends that check again, unchanged.
+func (t *trial) writes() float64 {
+	metrics, err := t.daemons[0].Get("/metrics")
+	testbed.Check(t, err)
+	return testbed.Must(strconv.ParseFloat(string(writesMetric.FindSubmatch(metrics)[1]), 64))
 }

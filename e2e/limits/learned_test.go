@@ -119,7 +119,7 @@ func TestDNSWeightsFollowLearnedLimits(t *testing.T) {
 		pool = uneven(40, 40, 4, func(perS int) string {
 			return limited.Start(t, limited.Config{Limit: perS, Window: time.Second, NoFigures: true}).Addr()
 		})
-		_, front := tr.guard(pool, weighted(rig.NoProbe))
+		front := tr.guard(pool, weighted(rig.NoProbe))
 		resolve = load.SRV(front, dnsName, time.Second/2, seed)
 	})
 	ended := make(chan struct{})

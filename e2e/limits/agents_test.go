@@ -165,9 +165,11 @@ func (a *agent) sendToNext(j job) (status int, err error) {
 	return head.Status, err
 }
 
-// backOff waits for about 0.5 s after a failure, doubling up to 8 s, as OpenAI's SDKs do.
+const firstPause = time.Second / 2
+
+// backOff waits after a failure, doubling up to 8 s, as OpenAI's SDKs do.
 func (a *agent) backOff(ctx context.Context, j job) error {
-	for pause := time.Second / 2; ; pause = min(2*pause, 8*time.Second) {
+	for pause := firstPause; ; pause = min(2*pause, 8*time.Second) {
 		status, err := a.sendToNext(j)
 		if err != nil || status == http.StatusOK || !load.SleepUntil(ctx, time.Now().Add(pause-rand.N(pause/4))) {
 			return err
@@ -212,7 +214,8 @@ func (a *agent) ask(ctx context.Context) (client.RouteAnswer, error) {
 
 func (a *agent) daemon() *client.Client { return a.askers[a.number%len(a.askers)] }
 
-// askFirst sends where capsync grants, and reports as its clients do. After a refusal it asks again at once.
+// askFirst sends where capsync grants, and reports as its clients do. After a 429 it asks again at once,
+// and after another failure, which the clients leave to the SDK, a little later.
 func (a *agent) askFirst(ctx context.Context, j job) error {
 	for {
 		answer, err := a.ask(ctx)
@@ -245,6 +248,9 @@ func (a *agent) askFirst(ctx context.Context, j job) error {
 		}
 		if err != nil || last.Status == http.StatusOK {
 			return err
+		}
+		if last.Status != http.StatusTooManyRequests {
+			load.SleepUntil(ctx, time.Now().Add(firstPause))
 		}
 	}
 }

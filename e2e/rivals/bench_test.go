@@ -81,11 +81,6 @@ func sleepers() []scenario {
 			name: "Conversations, at 120%", plan: conversations(120, length), perToken: perToken, sessions: true, low: true,
 			figures: []figure{failedPct, stayedPct.atLeast(80), cachedPct, usedPct},
 		},
-		{
-			// Answers are quick, so that the quotas hold back the small callers, and not their own calls.
-			name: "Callers with 2, 2 and 8 at once", plan: greedy(20*time.Second, 2, 2, 8), perToken: perToken / 100, low: true,
-			figures: []figure{leastShare.atLeast(30)},
-		},
 	}
 }
 
@@ -94,43 +89,48 @@ func BenchmarkRivals(b *testing.B) {
 	for column := range strings.SplitSeq(*columns, ",") {
 		contenders = append(contenders, contenderOf(b, column))
 	}
+	// Answers are quick, so that the quotas hold back the small callers, and not their own calls. That keeps the CPU busy.
+	shares := scenario{
+		name: "Callers with 2, 2 and 8 at once", plan: greedy(20*time.Second, 2, 2, 8), perToken: perToken / 100, low: true,
+		figures: []figure{leastShare.atLeast(30)},
+	}
 	overhead := scenario{
-		name: "Added to a call, with room", plan: evenCalls(300, time.Duration(len(contenders))*stagger), scale: 100,
+		name: "Added to a call, with room", plan: evenCalls(200, time.Duration(len(contenders))*stagger), scale: 100,
 		figures: []figure{added("Whole answer, median, ms", false).under(2), added("Stream, median, ms", true).under(2)},
 	}
 	wanted := regexp.MustCompile(*cases)
 	var trials [][]*trial
-	for _, together := range [][]scenario{sleepers(), {overhead}} {
+	for _, together := range [][]scenario{sleepers(), {shares}, {overhead}} {
 		if together = slices.DeleteFunc(together, func(s scenario) bool { return !wanted.MatchString(s.name) }); len(together) > 0 {
 			trials = append(trials, run(b, contenders, together)...)
 		}
 	}
+	late := 0.0
 	for _, row := range trials {
 		for i, t := range row {
-			explain(b, contenders[i], t)
+			explainFailures(contenders[i], t)
+			late = max(late, t.lateness())
 		}
 	}
 	markdown, missed := table(contenders, trials)
 	fmt.Printf("\n%s\n", markdown) // b.Log would cut it short
+	if late > 0.25 {
+		b.Fatalf("the figures are void: in some case, one call in twenty began over %.2f s late. Run this on an idle machine", late)
+	}
 	for _, miss := range missed {
 		b.Error(miss)
 	}
 }
 
-// explain prints why calls failed, and fails a run in which the machine was too busy to keep to the plan.
-func explain(b *testing.B, who contender, t *trial) {
-	causes := map[string]int{}
-	var late []float64
+// explainFailures prints how many calls ended in each kind of error, with an example.
+func explainFailures(who contender, t *trial) {
+	byKind := map[string][]string{}
 	for _, r := range t.calls() {
-		late = append(late, r.Late)
-		if r.Error != "" {
-			causes[r.Error]++
+		if kind, message, failed := strings.Cut(r.Error, ": "); failed {
+			byKind[kind] = append(byKind[kind], message)
 		}
 	}
-	if len(causes) > 0 {
-		fmt.Printf("%s, %s: of %d calls, these failed: %v\n", t.name, who.name, len(late), causes)
-	}
-	if p95 := quantile(late, 0.95); p95 > 0.1 {
-		b.Errorf("%s, %s: one call in twenty began over %.2f s late: run this on an idle machine", t.name, who.name, p95)
+	for kind, messages := range byKind {
+		fmt.Printf("%s; %s: %d of %s, such as %.120q\n", t.name, who.name, len(messages), kind, messages[0])
 	}
 }

@@ -53,6 +53,15 @@ func quantile(values []float64, q float64) float64 {
 
 func (t *trial) calls() []result { return slices.Concat(t.results...) }
 
+// lateness is the p95 of how many seconds after their time the calls began.
+func (t *trial) lateness() float64 {
+	var late []float64
+	for _, r := range t.calls() {
+		late = append(late, r.Late)
+	}
+	return quantile(late, 0.95)
+}
+
 func served(calls []result) []result {
 	return slices.DeleteFunc(slices.Clone(calls), func(r result) bool { return r.Error != "" })
 }

@@ -87,7 +87,7 @@ async def run_chain(agent: Agent, job: Job, chain: list[Call], start: float) -> 
                 answer = await agent(call["topic"], request)
                 last = [chunk async for chunk in answer][-1] if call["stream"] else answer
         except Exception as error:
-            result.error = type(error).__name__
+            result.error = f"{type(error).__name__}: {error}"
         else:
             result.answer_id = last.id
             result.cached = last.usage.prompt_tokens_details.cached_tokens

@@ -33,6 +33,9 @@ type outcome struct {
 
 // Add takes a call that had no grant, at its instance's prices. One that was refused has used nothing.
 func (c *Calls) Add(call granting.Call, prices guard.Amounts) {
+	if prices[guard.UnitRequests] > 0 && call.Health() == granting.Served {
+		call.Used = call.Cost(nil, true)
+	}
 	call.Used = call.Used.Spends(prices)
 	if c.add(call); call.Open {
 		return

@@ -51,22 +51,29 @@ func (c Call) Health() Health {
 
 // Cost is what a call is charged by its first report: in each unit what it used, else its estimate.
 // A call that can't have been billed costs one request, and one that never left costs nothing.
-func (c Call) Cost(estimate guard.Amounts) guard.Amounts {
+// answered is true if it began well, as a stream does before it breaks.
+func (c Call) Cost(estimate guard.Amounts, answered bool) guard.Amounts {
 	if c.Unsent {
 		return guard.Amounts{}
 	}
 	cost := guard.Amounts{guard.UnitRequests: 1}
 	// One failure says nothing of the other calls of a larger task.
-	if c.mayBeBilled() || estimate[guard.UnitRequests] > 1 {
+	if answered || c.mayBeBilled() || estimate[guard.UnitRequests] > 1 {
 		maps.Copy(cost, estimate)
+	} else {
+		cost[guard.UnitUSD] = 0 // even where a request has a price
 	}
 	return c.corrects(cost)
 }
 
-// corrects gives a cost with what the call says that it used. Its parts replace a sum of tokens.
+// corrects gives a cost with what the call says that it used. Its parts replace a sum of tokens,
+// and its sum is parted as the cost was.
 func (c Call) corrects(cost guard.Amounts) guard.Amounts {
 	if _, parts := c.Used[guard.UnitInput]; parts {
 		delete(cost, guard.UnitTokens)
+	} else if sum, named := c.Used[guard.UnitTokens]; named && cost[guard.UnitInput] > 0 {
+		cost[guard.UnitOutput] *= sum / (cost[guard.UnitInput] + cost[guard.UnitOutput])
+		delete(cost, guard.UnitInput)
 	}
 	maps.Copy(cost, c.Used)
 	return cost

@@ -5,7 +5,7 @@ package granting
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"maps"
 	"time"
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
@@ -160,7 +160,7 @@ func (s *Service) Ask(r *Request, now time.Time) error {
 	r.Need, r.service, r.askedAt = r.Need.Positive(), s, now
 	if r.Reserve == 0 && !r.Waits {
 		// A question takes no turn, so it moves nobody else's.
-		r.Answer.Placement, _ = s.placeAsLiked(r, now)
+		r.Answer.Placement, _ = s.placeAsLiked(r, s.keptFor, now)
 		s.explain(r, now)
 		g.work.Answered = append(g.work.Answered, r)
 		return nil
@@ -272,7 +272,7 @@ func (s *Service) serve(now time.Time) {
 	clear(s.keptFor)
 	for e := s.waiters.First(closed); e != nil; e = s.waiters.First(closed) {
 		r := e.Value
-		placement, among := s.placeAsLiked(r, now)
+		placement, among := s.placeAsLiked(r, s.keptFor, now)
 		if !r.Waits || !s.worthWaiting(placement) {
 			s.answer(r, placement, now)
 			continue
@@ -308,13 +308,16 @@ func (s *Service) worthWaiting(p guard.Placement) bool {
 	return p.Directive.Action == guard.ActionDefer || p.Directive.Action == guard.ActionThrottle
 }
 
-// putOff tells a caller that did not get its turn when to ask again, unless only the pace of a learned limit is in its way.
+// putOff tells a caller that did not get its turn when to ask again, unless there is room that nobody else waits for,
+// if only on an instance that it would rather not have, or only the pace of a learned limit is in its way.
 func (s *Service) putOff(r *Request, now time.Time) {
 	r.Overdue = true
-	need := r.Need.Spends(nil)
-	beyond := slices.DeleteFunc(slices.Clone(s.candidates), func(c *candidate) bool { return c.LearnedFitsAt(need, false, now).Equal(now) })
-	if len(beyond) > 0 {
-		if placement := s.place(beyond, r.Task, nil, now); placement.Unplaced == nil {
+	need, kept := r.Need.Spends(nil), maps.Clone(s.keptFor)
+	maps.DeleteFunc(kept, func(c *candidate, first *Request) bool {
+		return first == r || !c.LearnedFitsAt(need, false, now).Equal(now)
+	})
+	if len(kept) < len(s.candidates) {
+		if placement, _ := s.placeAsLiked(r, kept, now); placement.Unplaced == nil {
 			s.answer(r, placement, now)
 			return
 		}
@@ -357,10 +360,10 @@ func (s *Service) answer(r *Request, placement guard.Placement, now time.Time) {
 // share is an amount as a part of a quota, in the unit where that part is greatest. One instance's quotas set the scale for all.
 func (s *Service) share(amount guard.Amounts, now time.Time) float64 {
 	for _, c := range s.candidates {
-		part, amount := 0.0, amount.Spends(c.Policy.PricePerMillion)
+		part := 0.0
 		var buffer [4]*quota.Quota
 		for _, q := range c.Quotas(buffer[:0], now) {
-			part = max(part, q.Of(amount)/q.Limit)
+			part = max(part, q.Of(amount.Spends(c.Policy.PricePerMillion))/q.Limit)
 		}
 		if part > 0 {
 			return part

@@ -36,6 +36,8 @@ type offer struct {
 	venture float64
 	// beyond is true for a venture, and for a grant past a learned limit.
 	beyond bool
+	// learnedPerS is its learned rate, for max_cooldown after a refusal. Ranked by it for good, it might get no call that could raise it.
+	learnedPerS float64
 	// missing names the units of the need for which a probed instance has no figure. It then gets nothing.
 	missing []string
 }
@@ -124,6 +126,9 @@ func (c *candidate) offer(task guard.Task, taken guard.Amounts, now time.Time) o
 		if o.beyond = true; task.Waits {
 			o.block(at, cause{state: "is at the limit that was learned from its refusals"})
 		}
+	}
+	if now.Sub(c.refusedAt) < c.Policy.Cooldown() {
+		o.learnedPerS = c.Account.Learned().PerS()
 	}
 	if len(o.missing) > 0 {
 		o.block(time.Time{}, cause{state: "has shown no figure for " + slices.Min(o.missing)})
@@ -223,20 +228,20 @@ func (o *offer) draw(q *quota.Quota, task guard.Task, taken guard.Amounts, now t
 const slack = 1e-14
 
 // before orders offers: those within their limits, primaries, then the cheapest tier, the highest priority,
-// those that have not been found to refuse, and the most room for each open grant.
+// those that have not lately been found to refuse, and the most room for each open grant.
 func before(a, b *offer, roomiest float64) int {
 	// Room that is not known counts as much as the most that is.
 	room := func(o *offer) float64 {
 		if o.Pool.Uneven {
 			return o.Weight / float64(1+o.open)
 		}
-		return cmp.Or(o.Account.Learned().PerS(), min(o.fits, roomiest)) / float64(1+o.open)
+		return cmp.Or(o.learnedPerS, min(o.fits, roomiest)) / float64(1+o.open)
 	}
 	return cmp.Or(
 		falseFirst(a.beyond, b.beyond),
 		byClass(a, b),
 		cmp.Compare(max(a.turn, inTurn), max(b.turn, inTurn)), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.turn, b.turn),
-		falseFirst(a.Account.Learned().PerS() > 0, b.Account.Learned().PerS() > 0),
+		falseFirst(a.learnedPerS > 0, b.learnedPerS > 0),
 		cmp.Compare(room(b), room(a)), a.grantedAt.Compare(b.grantedAt),
 	)
 }

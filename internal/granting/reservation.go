@@ -92,6 +92,11 @@ func (g *Granter) Renew(id string, call Call, now time.Time) (news bool) {
 			h.candidate.pending++
 		}
 	}
+	// A trial that goes on and on must not keep its instance from the next.
+	if h.retrial && now.After(r.ticket.until()) {
+		h.retrial = false
+		h.candidate.retrials--
+	}
 	h.Renew(in, now)
 	g.keepOpen(r, now.Add(time.Duration(r.ticket.ForMS)*time.Millisecond))
 	g.work.Spent = append(g.work.Spent, in)
@@ -217,7 +222,7 @@ func (g *Granter) Granted(id string) quota.Call { return g.reservations[id].gran
 // Settle charges a reservation that is Reserved what its report says, and ends it. A later report only corrects what it used.
 func (g *Granter) Settle(id string, call Call, now time.Time) {
 	r := g.reservations[id]
-	h, cost := r.grants[0], call.Cost(r.ticket.Amount)
+	h, cost := r.grants[0], call.Cost(r.ticket.Amount, r.answered)
 	if r.reported {
 		cost = call.corrects(guard.Amounts{}.Plus(h.Charged, 1))
 	}
@@ -292,8 +297,8 @@ func (g *Granter) AddPromises(promises map[string][]quota.Promise, onlySlots boo
 		}
 	}
 	for c, sum := range sums {
-		if c.Account != nil {
-			promises[c.StoredName()] = append(promises[c.StoredName()], sum)
+		for _, name := range c.StoredNames() {
+			promises[name] = append(promises[name], quota.Promise{Amount: maps.Clone(sum.Amount), Until: sum.Until})
 		}
 	}
 }

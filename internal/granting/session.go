@@ -42,19 +42,19 @@ func (s *Service) tiedTo(r *Request, now time.Time) *candidate {
 	return nil
 }
 
-// lane is the same for requests that would have the same instances.
+// lane is the same for requests that would wait for the same instances.
 func (s *Service) lane(r *Request, now time.Time) string {
-	if tied := s.tiedTo(r, now); tied != nil || len(r.Avoid) > 0 {
+	if tied := s.tiedTo(r, now); r.Waits && (tied != nil && !r.FirstTurn || len(r.Avoid) > 0) {
 		return fmt.Sprintf("%s %p %q", r.MaxTier, tied, r.Avoid)
 	}
 	return strings.ToLower(r.MaxTier)
 }
 
 // placeAsLiked is place on the instances that a request would rather have, while they are worth its wait, and else on all. It gives those that it tried last.
-func (s *Service) placeAsLiked(r *Request, now time.Time) (guard.Placement, []*candidate) {
+func (s *Service) placeAsLiked(r *Request, keptFor map[*candidate]*Request, now time.Time) (guard.Placement, []*candidate) {
 	try := func(until time.Time, likes func(*candidate) bool) []*candidate {
 		liked := slices.DeleteFunc(slices.Clone(s.candidates), func(c *candidate) bool { return !likes(c) || c.broken() || slices.Contains(r.Avoid, c.ID) })
-		for _, o := range s.offers(liked, r.Task, s.keptFor, now) {
+		for _, o := range s.offers(liked, r.Task, keptFor, now) {
 			if o.fits >= 1 && !o.beyond || now.Before(until) && o.holds >= 1 && len(o.missing) == 0 && !o.fitsAt.After(until) {
 				return liked
 			}
@@ -72,7 +72,7 @@ func (s *Service) placeAsLiked(r *Request, now time.Time) (guard.Placement, []*c
 	if among == nil {
 		among = s.candidates
 	}
-	return s.place(among, r.Task, s.keptFor, now), among
+	return s.place(among, r.Task, keptFor, now), among
 }
 
 // staysUntil is how long a request waits for its session's instance. While callers that are as urgent take

@@ -72,8 +72,18 @@ func (n ledgerName) stored() string {
 
 func (q *Quota) countName() string { return fmt.Sprintf("%s %q", q.ledger.storedName(), q.Name) }
 
-// StoredName is what the instance's promises are stored under.
-func (in *Instance) StoredName() string { return in.Account.ledger.storedName() }
+// StoredNames is what the instance's promises are stored under: its own quotas, and those of its whole service.
+func (in *Instance) StoredNames() (names []string) {
+	if in.Account == nil {
+		return nil
+	}
+	for _, l := range in.ledgers() {
+		if l != nil {
+			names = append(names, l.storedName())
+		}
+	}
+	return names
+}
 
 func (b *Book) counts() (all []*Quota) {
 	for _, l := range b.ledgers {
@@ -135,11 +145,13 @@ func (b *Book) Promised(now time.Time) map[string][]Promise {
 // EndPromise ends a grant of an earlier granter, which was to expire at until. Its slot may have been renewed since.
 func (in *Instance) EndPromise(amount guard.Amounts, until, now time.Time) {
 	amount = amount.Spends(nil)
-	left := maps.Clone(amount)
-	for _, p := range in.Pool.book.promised[in.StoredName()] {
-		for unit, n := range left {
-			if n = min(n, p.Amount[unit]); n > 0 && (isLevel(unit) || !p.Until.Before(until) && now.Before(until)) {
-				p.Amount[unit], left[unit] = p.Amount[unit]-n, left[unit]-n
+	for _, name := range in.StoredNames() {
+		left := maps.Clone(amount)
+		for _, p := range in.Pool.book.promised[name] {
+			for unit, n := range left {
+				if n = min(n, p.Amount[unit]); n > 0 && (isLevel(unit) || !p.Until.Before(until) && now.Before(until)) {
+					p.Amount[unit], left[unit] = p.Amount[unit]-n, left[unit]-n
+				}
 			}
 		}
 	}

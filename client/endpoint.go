@@ -14,9 +14,11 @@ import (
 const maxRedirects = 10
 
 var (
-	credentialHeader = regexp.MustCompile(`(?i)auth|cookie|(api|subscription)-?key|token|secret|organi[sz]ation|project`)
-	keyHeader        = regexp.MustCompile(`(?i)^(authorization|(x-|x-goog-)?api-key)$`)
-	responsePath     = regexp.MustCompile(`^/(?:v1/)?responses/([^/?]+)`)
+	credentialHeader = regexp.MustCompile(`(?i)auth|cookie|key$|token|secret|organi[sz]ation|project`)
+	notCredential    = regexp.MustCompile(`(?i)(idempotency|websocket)-key$`)
+	queryValue       = regexp.MustCompile(`=[^&]+`)
+	keyHeader        = regexp.MustCompile(`(?i)^(x-|x-goog-)?api-key$`)
+	responsePath     = regexp.MustCompile(`^[^?]*/responses/([^/?]+)`)
 )
 
 // Endpoint is a base URL, and the key that is for it alone.
@@ -36,20 +38,45 @@ func (t *Transport) home(req *http.Request) (id, rest string, listed bool) {
 	rest, listed = under(req.URL, BaseURL)
 	for _, other := range slices.Sorted(maps.Keys(t.Endpoints)) {
 		after, ok := under(req.URL, t.Endpoints[other].URL)
-		if ok && (!listed || len(after) < len(rest) || after == rest && hasKey(req, t.Endpoints[other]) && !hasKey(req, t.Endpoints[id])) {
+		if ok && (!listed || len(after) < len(rest) || after == rest && hasKey(req.Header, t.Endpoints[other].Key) && !hasKey(req.Header, t.Endpoints[id].Key)) {
 			id, rest, listed = other, after, true
 		}
 	}
 	return id, rest, listed
 }
 
-func hasKey(req *http.Request, endpoint Endpoint) bool {
-	for name := range req.Header {
-		if keyHeader.MatchString(name) && strings.TrimPrefix(req.Header.Get(name), "Bearer ") == endpoint.Key {
-			return true
+func hasKey(header http.Header, key string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(header)), func(name string) bool { return keyIn(header.Get(name)) == key })
+}
+
+// keyIn gives the last word of a header's value, such as "Bearer key".
+func keyIn(value string) string { return value[strings.LastIndex(value, " ")+1:] }
+
+// isKey says whether text is the key of any endpoint.
+func (t *Transport) isKey(text string) bool {
+	return text != "" && slices.ContainsFunc(slices.Collect(maps.Values(t.Endpoints)), func(e Endpoint) bool { return e.Key == text })
+}
+
+// schemes gives the headers that a request has used for a key, each with what precedes that. A listed key may be in any.
+func (t *Transport) schemes(header http.Header) map[string]string {
+	if t.KeyHeader != "" {
+		return map[string]string{t.KeyHeader: ""}
+	}
+	schemes := map[string]string{}
+	for name := range header {
+		switch value := header.Get(name); {
+		case credentialHeader.MatchString(name) && t.isKey(keyIn(value)):
+			schemes[name] = strings.TrimSuffix(value, keyIn(value))
+		case strings.EqualFold(name, "Authorization"):
+			schemes[name] = "Bearer "
+		case keyHeader.MatchString(name):
+			schemes[name] = ""
 		}
 	}
-	return false
+	if len(schemes) == 0 {
+		schemes["Authorization"] = "Bearer "
+	}
+	return schemes
 }
 
 // tiedTo names the endpoint that holds what a request refers to, if it refers to anything.
@@ -84,20 +111,20 @@ func (t *Transport) send(req *http.Request, to Endpoint, rest string) (*http.Res
 		return nil, err
 	}
 	out.Host, out.RequestURI = "", ""
-	names := slices.DeleteFunc(slices.Collect(maps.Keys(req.Header)), func(name string) bool { return !keyHeader.MatchString(name) })
-	if t.KeyHeader != "" || len(names) == 0 {
-		names = []string{cmp.Or(t.KeyHeader, "Authorization")}
-	}
+	out.URL.RawQuery = queryValue.ReplaceAllStringFunc(out.URL.RawQuery, func(value string) string {
+		if text, _ := url.PathUnescape(value[1:]); t.isKey(text) {
+			return "=" + url.QueryEscape(to.Key)
+		}
+		return value
+	})
 	sign := func(hop *http.Request, via []*http.Request) error {
 		maps.DeleteFunc(hop.Header, func(name string, _ []string) bool {
-			return credentialHeader.MatchString(name) || strings.EqualFold(name, t.KeyHeader)
+			// On a redirect, net/http puts the last URL in Referer, with its query.
+			return credentialHeader.MatchString(name) && !notCredential.MatchString(name) || strings.EqualFold(name, t.KeyHeader) || via != nil && name == "Referer"
 		})
 		if _, own := under(hop.URL, to.URL); to.Key != "" && (own || via == nil) {
-			for _, name := range names {
-				hop.Header.Set(name, to.Key)
-				if t.KeyHeader == "" && strings.EqualFold(name, "Authorization") {
-					hop.Header.Set(name, "Bearer "+to.Key)
-				}
+			for name, scheme := range t.schemes(req.Header) {
+				hop.Header.Set(name, scheme+to.Key)
 			}
 		}
 		if len(via) >= maxRedirects {

@@ -27,7 +27,8 @@ const (
 )
 
 var (
-	modelPath  = regexp.MustCompile(`^/(?:v1/)?(chat/completions|completions|responses|messages|embeddings)(?:\?|$)`)
+	// An SDK may add to its base URL, as Azure's adds a deployment. A thread's messages are no call to a model.
+	modelPath  = regexp.MustCompile(`^(?:[^?]*/(?:v1|openai|deployments/[^/?]+))?/+(chat/completions|completions|responses|messages|embeddings)(?:\?|$)`)
 	base64Text = regexp.MustCompile(`^(data:[^,]{0,100},)?[A-Za-z0-9+/_-]{256}`)
 )
 

@@ -15,7 +15,7 @@ import { estimate, itemIds, modelCall, parseObject, refersToStored, session } fr
 
 const MAX_TRIES = 10;
 const REMEMBERED = 10_000;
-const RESPONSE_PATH = /^\/(?:v1\/)?responses\/([^/?]+)/;
+const RESPONSE_PATH = /^[^?]*\/responses\/([^/?]+)/;
 // OpenAI's and Anthropic's SDKs send this.
 const RETRY_COUNT = "x-stainless-retry-count";
 
@@ -54,24 +54,25 @@ export class Fetcher {
     const maker = [stored, ...itemIds(body)].map((id) => this.#makers.get(id)).find(Boolean);
     const owner = maker ?? home.id;
     const need = (await needOf?.({ method: request.method, url, body })) ?? (kind && estimate(kind, body, Buffer.byteLength(raw)));
-    if (!need) return send(base, /** @type {import("./capsync.js").Endpoint} */ (this.#endpoints.get(owner)), rest, request);
+    const sending = { base, keys: [...this.#endpoints.values()].map(({ key }) => key), rest, request };
+    if (!need) return send(sending, /** @type {import("./capsync.js").Endpoint} */ (this.#endpoints.get(owner)));
     // For the items of another process, the session is a better guess than home.
     const tied = maker || stored || refersToStored(body) ? owner : undefined;
     const conversation = fields.session || tied || kind === "embeddings" ? {} : session(body ?? {});
-    const fingerprint = createHash("sha256").update(url).update(raw).digest("base64");
-    return this.#try({ ...fields, ...conversation, need, wait, signal: request.signal ?? undefined }, { base, rest, request, tied, fingerprint });
+    const fingerprint = () => createHash("sha256").update(url).update(raw).digest("base64");
+    return this.#try({ ...fields, ...conversation, need, wait, signal: request.signal ?? undefined }, sending, tied, fingerprint);
   }
 
   /**
    * Sends until an outcome is the SDK's to handle. The SDK's own retry of it has the same fingerprint.
-   * @param {Task} task
-   * @param {{base: typeof fetch, rest: string, request: Outgoing, tied?: string, fingerprint: string}} sending
+   * @param {Task} task @param {import("./endpoint.js").Sending} sending @param {string | undefined} tied @param {() => string} fingerprint
    */
-  async #try(task, { base, rest, request, tied, fingerprint }) {
+  async #try(task, sending, tied, fingerprint) {
+    const { request } = sending;
     const deadline = performance.now() + milliseconds(task.wait);
-    const isRetry = request.headers.get(RETRY_COUNT) !== "0";
-    const avoid = new Set([...(task.avoid ?? []), ...((isRetry && this.#failed.get(fingerprint)) || [])]);
-    if (isRetry) this.#failed.delete(fingerprint);
+    const isRetry = this.#failed.size > 0 && request.headers.get(RETRY_COUNT) !== "0";
+    const avoid = new Set([...(task.avoid ?? []), ...((isRetry && this.#failed.get(fingerprint())) || [])]);
+    if (isRetry) this.#failed.delete(fingerprint());
     for (let tries = 1; ; tries++) {
       let place;
       try {
@@ -81,9 +82,9 @@ export class Fetcher {
         return refuse(request, /** @type {Error} */ (error));
       }
       const { id, endpoint, reservation } = place;
-      const call = new Call(place, request, () => remember(this.#failed, fingerprint, [...avoid, id]));
+      const call = new Call(place, request, () => remember(this.#failed, fingerprint(), [...avoid, id]));
       let redirected = false;
-      const { response, error, unsent } = await send(base, endpoint, rest, request, () => (redirected = true)).then(
+      const { response, error, unsent } = await send(sending, endpoint, () => (redirected = true)).then(
         async (answer) => ({ response: await call.answered(answer, task.need, (made) => remember(this.#makers, made, id)), error: undefined, unsent: false }),
         async (error) => ({ response: undefined, error, unsent: await call.unanswered(error, redirected) }),
       );
@@ -98,7 +99,7 @@ export class Fetcher {
         if (!response) throw error;
         return response;
       }
-      this.#failed.delete(fingerprint); // the SDK will not see this one
+      this.#failed.delete(fingerprint()); // the SDK will not see this one
       response?.body?.cancel().catch(() => {}); // it may have broken
       task = { ...task, wait: `${left}ms` };
     }

@@ -12,7 +12,8 @@ const MEDIA_BYTES = 1600 * BYTES_PER_TOKEN;
 const DEFAULT_OUTPUT = 1024;
 // Anthropic doesn't charge max_tokens, and a need of its usual 64,000 would never fit.
 const MAX_MESSAGES_OUTPUT = 4096;
-const MODEL_PATH = /^\/(?:v1\/)?(chat\/completions|completions|responses|messages|embeddings)(?:\?|$)/;
+// An SDK may add to its base URL, as Azure's adds a deployment. A thread's messages are no call to a model.
+const MODEL_PATH = /^(?:[^?]*\/(?:v1|openai|deployments\/[^/?]+))?\/+(chat\/completions|completions|responses|messages|embeddings)(?:\?|$)/;
 const BASE64 = /^(data:[^,]{0,100},)?[A-Za-z0-9+/_-]{256}/;
 const IMAGE_TYPES = new Set(["image", "image_url", "input_image"]);
 const STORED = new Set(["conversation", "container", "file_id", "file_ids", "vector_store_ids"]);

@@ -191,12 +191,27 @@ var withRawRequests = map[string]func(*pair){
 	},
 	"puts the key in the header that was used, and drops other credentials": func(p *pair) {
 		p.Headers = map[string]string{"Api-Key": p.Key, "Idempotency-Key": "kept", "Anthropic-Beta": "kept"}
-		for _, name := range []string{"Cookie", "OpenAI-Organization", "OpenAI-Project", "Helicone-Auth", "X-Amz-Security-Token", "Ocp-Apim-Subscription-Key"} {
+		for _, name := range []string{"Cookie", "OpenAI-Organization", "OpenAI-Project", "Helicone-Auth", "X-Amz-Security-Token", "Ocp-Apim-Subscription-Key", "X-Virtual-Key"} {
 			p.Headers[name] = "private"
 		}
 		p.answered()
 		if sent := p.away.requests()[0].Header; sent.Get("Api-Key") != p.away.key || sent.Get("Authorization") != "" || sent.Get("Idempotency-Key") != "kept" || sent.Get("Anthropic-Beta") != "kept" {
 			p.Errorf("sent %v", sent)
+		}
+	},
+	"puts the key wherever the SDK had a listed one": func(p *pair) {
+		stranger := startVendor(p.T, "stranger")
+		p.post("/chat/completions?code="+p.Key+"&api-version=1", "{}")
+		p.Headers = map[string]string{"X-Functions-Key": p.Key, "Authorization": "Token " + p.Key}
+		p.away.will(answers(http.StatusTemporaryRedirect, "Location", stranger.URL+"/v1/chat/completions"))
+		p.answered()
+		p.went(0, 1)
+		sent, key := p.away.requests()[0], p.away.key
+		if sent.URL.RawQuery != "code="+key+"&api-version=1" || sent.Header.Get("X-Functions-Key") != key || sent.Header.Get("Authorization") != "Token "+key {
+			p.Errorf("sent %v to %s", sent.Header, sent.RequestURI)
+		}
+		if moved := fmt.Sprint(stranger.requests()[0].Header); strings.Contains(moved, "private") {
+			p.Errorf("the stranger had %s", moved)
 		}
 	},
 	"sends a key only to its own URL, after a redirect too": func(p *pair) {
@@ -428,8 +443,8 @@ func (p *pair) estimatesTheFile() {
 		if got := p.lastAsk(); !maps.Equal(got.Need, want.Need) || got.Session != want.Session || got.FirstTurn != want.FirstTurn {
 			p.Errorf("%s: asked %+v, want %+v", want.Name, got.Task, want.Task)
 		}
-		if p.away.requests()[i].body != p.Body {
-			p.Errorf("%s: the body was changed", want.Name)
+		if sent := p.away.requests()[i]; sent.body != p.Body || sent.RequestURI != "/v1"+want.Path {
+			p.Errorf("%s: the body was changed, or the path to %s", want.Name, sent.RequestURI)
 		}
 	}
 }

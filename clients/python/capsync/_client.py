@@ -107,8 +107,8 @@ class _Client(Generic[Default]):
         through, copy = getattr(sdk, "_client", None), getattr(sdk, "with_options", None)
         if through is None or copy is None:
             raise TypeError(f"wrap takes a client of OpenAI or Anthropic: give a {type(sdk).__name__} an http_client")
-        own = str(getattr(sdk, "base_url", ""))
-        if not any(target.holds(own) for target in self._daemon.targets.values()):
+        own = str(getattr(sdk, "base_url", "")).rstrip("/") + "/"
+        if not any(target.holds(own) or target.base.startswith(own) for target in self._daemon.targets.values()):
             raise ValueError(f"the SDK's base_url, {own}, is not among the endpoints: no call would ask for room")
         return cast(SDK, copy(http_client=self.http_client(service, through, need=need, **options)))
 

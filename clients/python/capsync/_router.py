@@ -23,8 +23,11 @@ from ._wire import Options, seconds
 V = TypeVar("V")
 Need = Callable[[httpx.Request], Mapping[str, float] | None]
 
-_MODEL_CALL = re.compile(r"/(?:v1/)?(chat/completions|completions|responses|messages|embeddings)(?:\?|$)")
-_OF_A_RESPONSE = re.compile(r"/(?:v1/)?responses/([^/?]+)")
+# An SDK may add to its base URL, as Azure's adds a deployment. A thread's messages are no call to a model.
+_MODEL_CALL = re.compile(
+    r"(?:[^?]*/(?:v1|openai|deployments/[^/?]+))?/+(chat/completions|completions|responses|messages|embeddings)(?:\?|$)"
+)
+_OF_A_RESPONSE = re.compile(r"[^?]*/responses/([^/?]+)")
 _DEFAULT_WAIT, _DEFAULT_RESERVE = "1m", "30s"
 _MOST_TRIES = 10
 _REFUSAL_BYTES = 2048
@@ -178,11 +181,12 @@ class Router:
 
     async def _follow(self, call: _Call, target: Target) -> httpx.Response:
         """Follow redirects here, since httpx would take any key but Authorization along to a stranger."""
-        hop, url = call.request, target.base + call.rest
+        keys = {listed.key for listed in self.daemon.targets.values()}
+        hop, url = call.request, target.address(call.rest, keys)
         call.left = False
         for _ in range(self.through.max_redirects + 1):
             sent = self.library.Request(hop.method, url, stream=hop.stream, extensions=hop.extensions)
-            credentials = target.credentials(call.request.headers) if target.holds(str(sent.url)) else []
+            credentials = target.credentials(call.request.headers, keys) if target.holds(str(sent.url)) else []
             headers = [(b"Host", sent.url.netloc), *_endpoints.without_credentials(hop.headers), *credentials]
             sent.headers = self.library.Headers(headers)
             if isinstance(sent.stream, self.library.ByteStream):

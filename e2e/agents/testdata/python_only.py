@@ -43,6 +43,11 @@ class Client(unittest.TestCase):
         with self.assertRaisesRegex(TypeError, "httpx or httpx2"):
             client().http_client(SERVICE, "20s")
 
+    def test_an_sdk_may_add_the_end_of_its_endpoints_url(self) -> None:
+        ai = client().wrap(sdk(CALL["base_url"].removesuffix("/v1")), SERVICE, wait="0s")
+        with client().acquire(SERVICE, {"requests": 1}, wait="1m"), self.assertRaises(capsync.NoRoomError):
+            ai.post("/v1/embeddings", cast_to=httpx.Response, body={})
+
     def test_a_bad_option_is_named(self) -> None:
         with self.assertRaisesRegex(capsync.CapsyncError, "wait"):
             client().wrap(sdk(), SERVICE, wait="soon").embeddings.create(model="m", input="text")

@@ -3,24 +3,14 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/capsync/capsync/guard"
 )
-
-// told is what the daemon has said of a service.
-type told struct {
-	budget  *bool
-	granted map[string]Endpoint // by id
-}
 
 // acquire waits for room. A call that is tied to an endpoint goes there whatever is granted.
 func (t *Transport) acquire(ctx context.Context, ask RouteRequest, tied string) (*call, error) {
@@ -61,7 +51,7 @@ func (t *Transport) route(ctx context.Context, ask RouteRequest) (RouteAnswer, e
 	bounded, cancel := context.WithDeadline(ctx, deadline.Add(answerGrace))
 	defer cancel()
 	for {
-		answer, err := t.routeAsKnown(bounded, ask)
+		answer, err := t.Client.RouteSession(bounded, ask)
 		if !isDown(err) || ctx.Err() != nil {
 			return answer, err
 		}
@@ -69,33 +59,6 @@ func (t *Transport) route(ctx context.Context, ask RouteRequest) (RouteAnswer, e
 			return answer, cmp.Or(ctx.Err(), err)
 		}
 		ask.Wait = max(0, time.Until(deadline)).String()
-	}
-}
-
-// routeAsKnown leaves out the fields that the daemon hasn't said it knows, since an older one refuses them.
-func (t *Transport) routeAsKnown(ctx context.Context, ask RouteRequest) (RouteAnswer, error) {
-	t.mu.Lock()
-	knows := t.knows
-	t.mu.Unlock()
-	if knows == nil && (ask.Session != "" || len(ask.Avoid) > 0) {
-		answer, err := t.Client.Route(ctx, RouteRequest{Service: ask.Service, Task: guard.Task{Need: ask.Need}, Reserve: "0s"})
-		if err != nil {
-			return answer, err
-		}
-		knows = answer.Knows
-	}
-	for {
-		if !slices.Contains(knows, "session") {
-			ask.Session, ask.FirstTurn = "", false
-		}
-		if !slices.Contains(knows, "avoid") {
-			ask.Avoid = nil
-		}
-		answer, err := t.Client.Route(ctx, ask)
-		if failure, ok := errors.AsType[*Failure](err); !ok || failure.StatusCode != http.StatusBadRequest || ask.Session == "" && len(ask.Avoid) == 0 {
-			return answer, err
-		}
-		knows = nil // the daemon may have been downgraded
 	}
 }
 
@@ -107,13 +70,12 @@ func (t *Transport) noteDown(at time.Time) time.Time {
 	return t.downSince
 }
 
-// accept gives the granted endpoint, and keeps what the answer says for the next ask and the next outage.
+// accept gives the granted endpoint, and keeps what the answer says for the next outage.
 func (t *Transport) accept(service string, answer RouteAnswer) (id string, endpoint Endpoint, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.downSince, t.warned, t.knows = time.Time{}, false, append([]string{}, answer.Knows...)
-	known := t.told(service)
-	known.budget = answer.Budget
+	t.downSince, t.warned = time.Time{}, false
+	t.budget[service] = answer.Budget
 	if len(answer.Grants) == 0 {
 		return "", Endpoint{}, &NoRoomError{service, answer.Placement}
 	}
@@ -125,26 +87,17 @@ func (t *Transport) accept(service string, answer RouteAnswer) (id string, endpo
 		}
 		endpoint = t.Endpoints[id]
 	}
-	known.granted[id] = endpoint
+	if t.granted[service] == nil {
+		t.granted[service] = map[string]Endpoint{}
+	}
+	t.granted[service][id] = endpoint
 	return id, endpoint, nil
-}
-
-// told needs t.mu.
-func (t *Transport) told(service string) *told {
-	if t.services == nil {
-		t.services = map[string]*told{}
-	}
-	if t.services[service] == nil {
-		t.services[service] = &told{granted: map[string]Endpoint{}}
-	}
-	return t.services[service]
 }
 
 func (t *Transport) fallback(ask RouteRequest, cause error) (string, Endpoint, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	known := t.told(ask.Service)
-	endpoints := known.granted
+	endpoints, budget := t.granted[ask.Service], t.budget[ask.Service]
 	if len(endpoints) == 0 {
 		endpoints = t.Endpoints
 	}
@@ -152,9 +105,9 @@ func (t *Transport) fallback(ask RouteRequest, cause error) (string, Endpoint, e
 	case len(endpoints) == 0:
 		return "", Endpoint{}, fmt.Errorf("no endpoint of %q is known: %w", ask.Service, cause)
 	case t.SendWhenDown:
-	case known.budget != nil && *known.budget:
+	case budget != nil && *budget:
 		return "", Endpoint{}, fmt.Errorf("%w; %q has a budget, so nothing was sent: SendWhenDown sends anyway", cause, ask.Service)
-	case known.budget == nil || len(known.granted) == 0:
+	case budget == nil || t.granted[ask.Service] == nil:
 		return "", Endpoint{}, fmt.Errorf("%w; %q may have a budget, or other endpoints, so nothing was sent: SendWhenDown sends anyway", cause, ask.Service)
 	}
 	if !t.warned {

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode"
 )
@@ -41,6 +42,8 @@ type Config struct {
 type Client struct {
 	base, token string
 	http        *http.Client
+	// knows is from the last answer to RouteSession.
+	knows atomic.Pointer[[]string]
 }
 
 // New checks cfg. It does not connect.

@@ -38,11 +38,7 @@ func (m *meter) write(p []byte) {
 		}
 		if data, ok := bytes.CutPrefix(m.pending, []byte("data:")); ok {
 			m.complete = m.complete || string(bytes.TrimSpace(data)) == "[DONE]"
-			event := parseObject(data)
-			kind := event["type"]
-			m.complete = m.complete || kind == "message_stop" || kind == "response.completed" || kind == "response.incomplete"
-			m.failed = m.failed || kind == "error" || kind == "response.failed" || event["error"] != nil
-			m.read(event)
+			m.read(parseObject(data))
 		}
 		m.pending = m.pending[:0]
 	}
@@ -59,11 +55,14 @@ func (m *meter) flush() {
 
 // read takes in an answer, or one event of a stream.
 func (m *meter) read(answer object) {
+	kind := answer["type"]
+	m.complete = m.complete || kind == "message_stop" || kind == "response.completed" || kind == "response.incomplete"
+	m.failed = m.failed || kind == "error" || kind == "response.failed" || answer["error"] != nil
 	for _, holder := range []any{answer["message"], answer["response"], answer} {
 		usage, _ := field(holder, "usage").(object)
 		for name, value := range usage {
 			// Anthropic's first event has a placeholder for the output.
-			if n, ok := value.(float64); ok && n >= 0 && (name != unitOutput || answer["type"] != "message_start") {
+			if n, ok := value.(float64); ok && n >= 0 && (name != unitOutput || kind != "message_start") {
 				m.usage[name] = n
 			}
 		}
@@ -77,6 +76,9 @@ func (m *meter) read(answer object) {
 			}
 		}
 	}
+	if !m.stream && len(m.usage) > 0 {
+		return // embeddings may be millions of numbers
+	}
 	walk("", answer, func(key string, value any) bool {
 		switch text, _ := value.(string); key {
 		case "delta", "content", "text", "arguments", "partial_json", "thinking", "reasoning_content":
@@ -89,17 +91,23 @@ func (m *meter) read(answer object) {
 // used is what the response counted, and else the estimated input and the output seen. It is nil if that can't be told.
 func (m *meter) used(need guard.Amounts) guard.Amounts {
 	input, counted := m.count("prompt_tokens", unitInput)
-	if input += m.usage["cache_creation_input_tokens"]; !counted {
-		input, counted = need[unitInput]
-	}
-	if !counted || !m.stream && !m.complete {
-		return nil
-	}
-	output, counted := m.count("completion_tokens", unitOutput)
 	if !counted {
+		estimate, ok := need[unitInput]
+		// An answer that is no stream may say nothing of the work, as when that goes on in the background.
+		if !ok || !m.stream && m.seen == 0 {
+			return nil
+		}
+		input = estimate
+	}
+	output, ok := m.count("completion_tokens", unitOutput)
+	if !ok {
 		output = tokens(m.seen)
 	}
-	used := guard.Amounts{unitInput: input, unitOutput: output}
+	if total, ok := m.usage["total_tokens"]; ok && counted {
+		// Some vendors count reasoning only in the total. Beside a total, cached input is part of the prompt.
+		return guard.Amounts{unitInput: input, unitOutput: max(output, total-input)}
+	}
+	used := guard.Amounts{unitInput: input + m.usage["cache_creation_input_tokens"], unitOutput: output}
 	if cached := m.usage["cache_read_input_tokens"]; cached > 0 {
 		used[unitCached] = cached
 	}

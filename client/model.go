@@ -148,14 +148,14 @@ func refersToStored(body object) (found bool) {
 	walk("", body, func(key string, value any) bool {
 		text, _ := value.(string)
 		switch key {
-		case "container", "file_id", "file_ids", "vector_store_ids":
-			found = found || text != ""
-		case "conversation":
+		case "conversation", "container", "file_id", "file_ids", "vector_store_ids":
 			found = found || text != "" || field(value, "id") != nil
+		case "prompt": // as text, it is no stored one
+			found = found || field(value, "id") != nil
 		}
-		// A tool's schema, and what a model has passed to a tool, may use these names.
+		// Metadata, a tool's schema, and what a model has passed to a tool, may use these names.
 		kind, _ := field(value, "type").(string)
-		return key != "properties" && !strings.HasSuffix(kind, "tool_use")
+		return key != "metadata" && key != "properties" && !strings.HasSuffix(kind, "tool_use")
 	})
 	return found
 }

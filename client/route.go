@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -77,18 +78,33 @@ func (c *Client) Route(ctx context.Context, request RouteRequest) (RouteAnswer, 
 	return answer, nil
 }
 
-// RouteSession is Route for a daemon of any release. It first asks whether the daemon knows of sessions, and leaves the request's out if not.
+// RouteSession is Route for a daemon of any release. It leaves out the fields that the daemon
+// hasn't said it knows, since an older one refuses them. The first time, it asks which those are.
 func (c *Client) RouteSession(ctx context.Context, request RouteRequest) (RouteAnswer, error) {
-	if request.Session != "" {
+	knows := c.knows.Load()
+	if knows == nil && (request.Session != "" || len(request.Avoid) > 0) {
 		answer, err := c.Route(ctx, RouteRequest{Service: request.Service, Task: guard.Task{Need: request.Need}, Reserve: "0s"})
 		if err != nil {
 			return answer, err
 		}
-		if !slices.Contains(answer.Knows, "session") {
-			request.Session = ""
-		}
+		knows = &answer.Knows
 	}
-	return c.Route(ctx, request)
+	plain := request
+	plain.Session, plain.FirstTurn, plain.Avoid = "", false, nil
+	if knows == nil || !slices.Contains(*knows, "session") {
+		request.Session, request.FirstTurn = "", false
+	}
+	if knows == nil || !slices.Contains(*knows, "avoid") {
+		request.Avoid = nil
+	}
+	answer, err := c.Route(ctx, request)
+	if failure, ok := errors.AsType[*Failure](err); ok && failure.StatusCode == http.StatusBadRequest && (request.Session != "" || len(request.Avoid) > 0) {
+		answer, err = c.Route(ctx, plain) // the daemon may have been downgraded
+	}
+	if err == nil {
+		c.knows.Store(new(slices.Clone(answer.Knows)))
+	}
+	return answer, err
 }
 
 // Release gives a reservation back before it expires. For one that has already

@@ -39,7 +39,11 @@ export class Meter {
     for (const part of this.stream ? text.split(/(?<=\n)/) : [text]) {
       if (this.#pending.length < MAX_PENDING) this.#pending += part;
       if (!this.stream || !part.endsWith("\n")) continue;
-      if (this.#pending.startsWith("data:")) this.#readEvent(this.#pending.slice("data:".length).trim());
+      if (this.#pending.startsWith("data:")) {
+        const data = this.#pending.slice("data:".length).trim();
+        this.complete ||= data === "[DONE]";
+        this.#read(parseObject(data) ?? {});
+      }
       this.#pending = "";
     }
   }
@@ -58,32 +62,32 @@ export class Meter {
     }
     const usage = this.#usage;
     const counted = usage.prompt_tokens ?? usage.input_tokens;
-    const input = counted === undefined ? need.input_tokens : counted + (usage.cache_creation_input_tokens ?? 0);
-    if (input === undefined) return undefined;
+    const input = counted ?? need.input_tokens;
+    // An answer that is no stream may say nothing of the work, as when that goes on in the background.
+    if (input === undefined || (!this.stream && counted === undefined && !this.#outputBytes)) return undefined;
     const output = usage.completion_tokens ?? usage.output_tokens ?? tokens(this.#outputBytes);
+    if (usage.total_tokens !== undefined && counted !== undefined) {
+      // Some vendors count reasoning only in the total. Beside a total, cached input is part of the prompt.
+      return { input_tokens: input, output_tokens: Math.max(output, usage.total_tokens - input) };
+    }
     const cached = usage.cache_read_input_tokens;
-    return { input_tokens: input, output_tokens: output, ...(cached ? { cached_input_tokens: cached } : {}) };
-  }
-
-  /** @param {string} data */
-  #readEvent(data) {
-    const event = parseObject(data) ?? {};
-    const type = typeof event.type === "string" ? event.type : "";
-    this.complete ||= data === "[DONE]" || LAST_EVENTS.has(type);
-    this.failed ||= Boolean(event.error) || ERROR_EVENTS.has(type);
-    this.#read(event);
+    return { input_tokens: input + (usage.cache_creation_input_tokens ?? 0), output_tokens: output, ...(cached ? { cached_input_tokens: cached } : {}) };
   }
 
   /** @param {import("./model.js").Fields} answer An answer, or one event of a stream. */
   #read(answer) {
+    const type = typeof answer.type === "string" ? answer.type : "";
+    this.complete ||= LAST_EVENTS.has(type);
+    this.failed ||= Boolean(answer.error) || ERROR_EVENTS.has(type);
     for (const { id, usage, output } of [answer.message, answer.response, answer].map(fieldsOf)) {
       for (const [name, n] of Object.entries(fieldsOf(usage))) {
-        const placeholder = name === "output_tokens" && answer.type === "message_start";
+        const placeholder = name === "output_tokens" && type === "message_start";
         if (typeof n === "number" && n >= 0 && !placeholder) this.#usage[name] = n;
       }
       if (typeof id !== "string" || !id.startsWith("resp_")) continue;
       for (const item of [{ id }, output].flat().map(fieldsOf)) if (typeof item.id === "string") this.#stored(item.id);
     }
+    if (!this.stream && Object.keys(this.#usage).length > 0) return; // embeddings may be millions of numbers
     walk(answer, (value, key) => {
       if (typeof value === "string" && OUTPUT_KEYS.has(key)) this.#outputBytes += Buffer.byteLength(value);
       return true;

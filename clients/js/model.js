@@ -122,11 +122,11 @@ export function itemIds(body) {
 export function refersToStored(body) {
   let found = false;
   walk(body, (value, key) => {
-    const id = key === "conversation" && isObject(value) ? value.id : value;
-    found ||= STORED.has(key) && typeof id === "string" && id !== "";
-    // A tool's schema, and what a model has passed to a tool, may use these names.
+    const id = isObject(value) ? value.id : value;
+    found ||= (STORED.has(key) || (key === "prompt" && id !== value)) && typeof id === "string" && id !== "";
+    // Metadata, a tool's schema, and what a model has passed to a tool, may use these names.
     const { type } = fieldsOf(value);
-    return key !== "properties" && !(typeof type === "string" && type.endsWith("tool_use"));
+    return key !== "metadata" && key !== "properties" && !(typeof type === "string" && type.endsWith("tool_use"));
   });
   return found;
 }

@@ -111,6 +111,7 @@ var withEachSDK = map[string]func(*pair){
 	},
 	"repeats nothing that may have been billed": func(p *pair) {
 		p.NoRetries = true
+		p.Library = "aiohttp" // on which Anthropic's SDK for asyncio calls a lost answer a ConnectTimeout
 		p.away.will(answers(http.StatusBadGateway), hangsUp)
 		p.fails("502")
 		p.Prompt += " again" // from an SDK that doesn't mark its retries, the same request would be taken for one
@@ -179,6 +180,32 @@ var withOpenAI = map[string]func(*pair){
 // withRawRequests holds the rest.
 var withRawRequests = map[string]func(*pair){
 	"estimates each request in the file": (*pair).estimatesTheFile,
+	"reads what was used, however a vendor states it": func(p *pair) {
+		var want []string
+		for answer, ending := range map[string]string{
+			// xAI's reasoning is only in the total, and a gateway to Anthropic counts the cache in the prompt too.
+			`{"usage": {"prompt_tokens": 32, "completion_tokens": 9, "total_tokens": 135}}`: "200 in=32 out=103",
+			`{"usage": {"prompt_tokens": 111, "completion_tokens": 7, "total_tokens": 118,
+				"cache_creation_input_tokens": 3, "cache_read_input_tokens": 100}}`: "200 in=111 out=7",
+			`{"choices": [{"message": {"content": "Twelve bytes"}}]}`: `200 in=\d+ out=3`,
+			`{"status": "queued", "output": [], "usage": null}`:       "200",
+			`{"error": {"message": "The provider is down"}}`:          "502",
+		} {
+			p.post("/chat/completions", fmt.Sprintf(`{"seed": %d}`, len(want)))
+			p.away.will(func(e *exchange) { e.whole(http.StatusOK, answer) })
+			p.says(answer)
+			want = append(want, ending)
+			p.ended(want...)
+		}
+	},
+	"keeps a stored prompt at home, but not what metadata names": func(p *pair) {
+		p.post("/responses", `{"prompt": {"id": "pmpt_1"}}`)
+		p.answered()
+		p.went(1, 0)
+		p.post("/responses", `{"input": "private", "metadata": {"conversation": "7"}, "tools": [{"container": {"type": "auto"}}]}`)
+		p.answered()
+		p.went(1, 1)
+	},
 	"takes the caller's own need, for any path": func(p *pair) {
 		p.Need = guard.Amounts{"requests": 1, "images": 2}
 		p.post("/images/generations?size=2", `{"prompt": "private"}`)

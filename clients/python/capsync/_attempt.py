@@ -80,7 +80,7 @@ class Body:
         self._response = response
         attempt.unread_since = time.monotonic()
         self._following = attempt.io.chunks(response)
-        self.usage = Usage(response.headers.get("content-type", ""))
+        self.usage = Usage(response.headers.get("content-type", "").lower())
         if self.usage.streams:
             attempt.renewals.hasten(_SOON_S)
 

@@ -37,6 +37,11 @@ def read(outcome: object, url: str, earlier: BaseException | None) -> Mapping[st
     return {"status": 0, "inconclusive": True}
 
 
+def never_left(cause: BaseException) -> bool:
+    """Check the cause of httpx's error, since its transport for aiohttp calls a lost answer a ConnectTimeout."""
+    return any(_NEVER_LEFT.search(kind.__name__) or "ProxyError" in kind.__name__ for kind in type(cause).__mro__)
+
+
 def reported(headers: Iterable[tuple[str, object]]) -> dict[str, str]:
     return {name: str(value) for name, value in headers if _REPORTED_HEADER.search(name)}
 

@@ -106,13 +106,13 @@ def names_stored(value: object) -> bool:
         return any(map(names_stored, value))
     if not isinstance(value, dict):
         return False
-    return any(_is_stored(key, held) for key, held in value.items())
-
-
-def _is_stored(key: str, held: object) -> bool:
-    if isinstance(held, str):
-        return bool(held) and key in _STORED
-    # A tool's own parameters, and what a model has passed to it, may have any name.
-    if key == "properties" or (key == "input" and isinstance(held, dict)):
-        return False
-    return (bool(held) and key in _STORED and key != "container") or names_stored(held)
+    for key, held in value.items():
+        if not isinstance(held, dict):
+            if held and (key in _STORED or (isinstance(held, list) and names_stored(held))):
+                return True
+        # Metadata, a tool's own parameters, and what a model has passed to it, may have any name.
+        elif key not in ("metadata", "properties", "input") and (
+            ("id" in held and (key in _STORED or key == "prompt")) or names_stored(held)
+        ):
+            return True
+    return False

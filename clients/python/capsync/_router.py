@@ -13,7 +13,7 @@ from typing import Generic, TypeVar
 
 import httpx
 
-from . import _endpoints, _request
+from . import _endpoints, _outcome, _request
 from ._attempt import Attempt, Body
 from ._daemon import TURNED_DOWN, Daemon, Fields, Room
 from ._endpoints import Target
@@ -173,7 +173,7 @@ class Router:
 
     def _never_left(self, call: _Call, error: BaseException) -> bool:
         kinds = self.library.ConnectError, self.library.ConnectTimeout, self.library.ProxyError
-        return not call.left and isinstance(error, kinds)
+        return not call.left and isinstance(error, kinds) and _outcome.never_left(error.__cause__ or error)
 
     def _is_callers(self, error: BaseException) -> bool:
         """Say whether a request was stopped by its own pool, or by a header that is not valid."""

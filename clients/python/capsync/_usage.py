@@ -18,7 +18,7 @@ class Usage:
         self.streams = content_type.startswith("text/event-stream")
         self.whole = self.failed = False
         self.stored: list[str] = []
-        self._readable = self.streams or content_type.startswith("application/json")
+        self._readable = self.streams or "json" in content_type
         self._unread = bytearray()
         self._stated: dict[str, float] = {}
         self._seen = 0
@@ -38,20 +38,22 @@ class Usage:
         if self.streams:
             self.feed(b"\n")
         else:
-            answer = parse(self._unread)
-            self._readable = bool(answer)
-            self._read(answer)
+            self._read(parse(self._unread))
         self.whole = True
 
     def used(self, need: Mapping[str, float]) -> dict[str, float] | None:
         """Give None if the estimate is all that is known."""
         stated = self._stated
-        taken = stated.get("prompt_tokens", stated.get("input_tokens", need.get("input_tokens")))
-        if taken is None or not (self._readable and (self.streams or self.whole)):
+        counted = stated.get("prompt_tokens", stated.get("input_tokens"))
+        taken = need.get("input_tokens") if counted is None else counted
+        # An answer that is no stream may say nothing of the work, as when that goes on in the background.
+        if taken is None or not (self.streams or counted is not None or self._seen):
             return None
         made = stated.get("completion_tokens", stated.get("output_tokens", math.ceil(self._seen / BYTES_PER_TOKEN)))
+        if "total_tokens" in stated and counted is not None:
+            # Some vendors count reasoning only in the total. Beside a total, cached input is part of the prompt.
+            return {"input_tokens": taken, "output_tokens": max(made, stated["total_tokens"] - taken)}
         used = {"input_tokens": taken + stated.get("cache_creation_input_tokens", 0), "output_tokens": made}
-        # Only Anthropic has this field. OpenAI counts cached input against its rate, as part of the prompt.
         if cached := stated.get("cache_read_input_tokens"):
             used["cached_input_tokens"] = cached
         return used

@@ -47,6 +47,7 @@ class Call(TypedDict):
     max_tokens: int
     stream: bool
     sdk: str
+    library: str
     base_url: str
     key: str
     api: str
@@ -103,10 +104,15 @@ def start_openai(client: capsync.Capsync, call: Call) -> object:
     )
 
 
+on_aiohttp = functools.cache(anthropic.DefaultAioHttpClient)
+
+
 def start_anthropic(client: capsync.Capsync, call: Call) -> object:
     retries = 0 if call["no_retries"] else anthropic.DEFAULT_MAX_RETRIES
     kind = anthropic.AsyncAnthropic if ASYNC else anthropic.Anthropic
     sdk = kind(base_url=call["base_url"], api_key=call["key"], max_retries=retries)
+    if isinstance(sdk, anthropic.AsyncAnthropic) and call["library"] == "aiohttp":
+        sdk = sdk.with_options(http_client=on_aiohttp())
     return client.wrap(sdk, call["service"], **call["options"]).messages.create(
         model=MODEL,
         messages=[{"role": "user", "content": call["prompt"]}],

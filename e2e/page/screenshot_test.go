@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"sync"
 	"testing"
 	"time"
 
@@ -17,45 +16,32 @@ import (
 	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
-// TestScreenshot retakes docs/status-page.png, of the real daemon under clients that follow Consul's DNS:
+// TestScreenshot retakes docs/status-page.png, of the real daemon under clients that follow Consul's DNS.
+// The load lasts for the 15 minutes that the chart shows:
 //
-//	go test -count=1 -tags screenshot -run Screenshot ./e2e/page
+//	go test -count=1 -timeout 20m -tags screenshot -run Screenshot ./e2e/page
 func TestScreenshot(t *testing.T) {
-	const window, loadFor = 12 * time.Second, 34 * time.Second
+	const window, loadFor = 4 * time.Minute, 15 * time.Minute
 	r := rig.New(t, rig.Agent)
 	testbed.Must(capsyncbed.Binary()) // so that no build runs inside the windows
 	origin := time.Now()
-	register(r, "api-1", "standard", limited.Config{Limit: 1600, Window: window, Origin: origin})
-	register(r, "api-2", "standard", limited.Config{Limit: 800, Window: window, Origin: origin.Add(-window / 4)})
-	register(r, "api-3", "standard", limited.Config{Limit: 200, Window: window, Origin: origin})
-	register(r, "llm-east", "standard", limited.Config{Limit: 2400, Window: time.Minute})
-	register(r, "llm-west", "standard", limited.Config{Limit: 660, Window: time.Minute})
-	register(r, "llm-spare", "premium", limited.Config{Limit: 2000, Window: time.Minute})
-	for id, headroom := range map[string]float64{"billing-1": 91, "billing-2": 84, "search-1": 63, "search-2": 77, "search-3": 70, "users-1": 96} {
-		register(r, id, "standard", limited.Config{Limit: 50_000, Window: time.Hour}).SetHeadroom(headroom)
-	}
+	register(r, "api-1", "standard", limited.Config{Limit: 2400, Window: window, Origin: origin})
+	register(r, "api-2", "standard", limited.Config{Limit: 1500, Window: window, Origin: origin.Add(-window / 3)})
+	register(r, "api-3", "standard", limited.Config{Limit: 500, Window: window, Origin: origin})
+	register(r, "api-spare", "premium", limited.Config{Limit: 2000, Window: window, Origin: origin})
 	d := capsyncbed.StartReady(t, fmt.Sprintf(`
 		consul { address = %q }
-		service "*" {
-			tag     = "capsync"
-			weights = true
+		service "api" {
 			tier "premium" { standby = true }
-			probe "headers" {
-				interval      = "1s"
-				max_quota_pct = 10
-			}
 		}`, r.Consul.Addr))
-	p := open(t, "http://"+d.Addr+"/#open=llm")
-	p.prefer("dark")
-	p.resize(1440, 860)
 
-	var clients sync.WaitGroup
-	for service, perS := range map[string]float64{"api": 100, "llm": 46} {
-		client := load.Client{Shape: load.Steady(perS), Duration: time.Until(origin.Add(loadFor)), Seed: 1,
-			Resolve: func(context.Context) ([]string, error) { return r.Consul.LookupSRV(service) }}
-		clients.Go(func() { t.Logf("%s: %+v", service, client.Run(t.Context(), time.Now())) })
-	}
-	clients.Wait()
-	p.shows(".row[data-state=withheld]", "llm-west")
+	client := load.Client{Shape: load.Steady(9), Duration: time.Until(origin.Add(loadFor)), Seed: 1,
+		Resolve: func(context.Context) ([]string, error) { return r.Consul.LookupSRV("api") }}
+	t.Logf("%+v", client.Run(t.Context(), time.Now()))
+
+	p := open(t, "http://"+d.Addr+"/?service=api")
+	p.prefer("dark")
+	p.resize(1440, 900)
+	p.shows(".row[data-state=withheld]", "api-3")
 	p.check(os.WriteFile("../../docs/status-page.png", testbed.Must(p.page.Screenshot(false, nil)), 0o644))
 }

@@ -31,7 +31,7 @@ demo-agents: build ## Run a fleet of agents on mock OpenAI deployments, with and
 	$(PLAIN) go run ./examples/demo-agents
 
 test: servers race-build ## Run the tests with the race detector, installing what they need (PACKAGES=./...)
-	@scripts/apt.sh chromium curl dig node systemd-analyze
+	@scripts/apt.sh chromium curl dig haproxy node systemd-analyze
 	@scripts/python.sh httpx
 	@scripts/tools.sh promtool tinyproxy
 	$(RACE) $(TEST) -race -parallel 8 $(PACKAGES)

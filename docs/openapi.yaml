@@ -5,7 +5,9 @@ info:
   description: >-
     Ask where a task fits within shared rate limits, and report what came of it. api.md is the guide.
     A field with no value is left out, and zero is a value. Answers may gain fields: ignore those that you don't know.
-    /v1/peers is left out: it is for the daemons alone.
+    /v1/peers and the status 421 are left out, since they are for the daemons alone. So are the status page's routes under /page/, which may change.
+    A request must arrive within 10 s, with at most 16 KiB of headers, and its answer must be read within 60 s plus its `wait`.
+    Past 512 connections, each is closed after its answer. A caller that is slow to read status or metrics is cut off when another needs its turn.
 servers:
   - url: http://127.0.0.1:9585
 security:
@@ -151,7 +153,9 @@ components:
     NotFound: {description: An unknown service or reservation., content: *error}
     TooLarge: {description: "The body is past 64 KiB, or for reports 1 MiB or 10,000 lines.", content: *error}
     TooMany:
-      description: Too many reservations, waiting requests, callers or reports.
+      description: >-
+        Past 10,000 open reservations or 1,000 waiting callers of a service, 15,000 waiting requests in all
+        (fewer with a low limit on open files), or 100,000 reports a second in bursts of 20,000.
       headers:
         Retry-After: {required: true, description: Seconds., schema: {type: integer}}
       content: *error
@@ -243,6 +247,7 @@ components:
       description: >-
         Names its instance by `reservation`, by `address`, or by `service` and `resource_id`. `used` is what the request cost.
         Other fields are skipped, a number may be quoted, and null, "" and "-" mean no value.
+        A report has at most 16 KiB and 128 header values.
       required: [status]
       properties:
         reservation: {type: string, description: "One of a single grant, which this ends unless it is `open`. A later report on it that brings `used` only corrects the cost."}

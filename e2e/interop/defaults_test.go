@@ -78,8 +78,8 @@ func TestTheRecipeForLimitReqSharesTrafficByRateAndHoldsStill(t *testing.T) {
 		r.Register(consulbed.Service{Name: "api", ID: id, Addr: limitReq(t, rate)})
 	}
 	front, syslog := testbed.FreeAddr(), testbed.FreeAddr()
-	r.Guard(fmt.Sprintf("data_dir = %q\nsyslog { listen = %q }\n", t.TempDir(), syslog) +
-		strings.Replace(testbed.Block(t, "docs/probes.md", "hcl", `service "api"`), "dns {}", rig.DNSBlock(front, r.Consul.DNSAddr), 1))
+	addresses := strings.NewReplacer("dns {}", rig.DNSBlock(front, r.Consul.DNSAddr), "syslog {}", fmt.Sprintf("syslog { listen = %q }", syslog))
+	r.Guard(addresses.Replace(testbed.Block(t, "docs/recipes.md", "hcl", `service "api"`)))
 	proxy := proxybed.Nginx(t, proxybed.Config{Resolver: front, Syslog: syslog, NoRetry: true})
 	changes := func() int { return len(testbed.Must(r.Daemon.Status()).Changes) }
 	// A machine that stalls sends its requests in a bunch, which is rightly refused. One clean stretch is the proof.

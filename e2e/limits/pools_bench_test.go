@@ -134,6 +134,6 @@ func queues(t *trial) {
 
 // vllmRecipe is the manual's, with this service's name and addresses.
 func vllmRecipe(t *trial) string {
-	recipe := testbed.Block(t, "docs/probes.md", "hcl", `service "vllm"`)
+	recipe := testbed.Block(t, "docs/recipes.md", "hcl", `service "vllm"`)
 	return strings.NewReplacer("dns {}", rig.DNSBlock("$FRONT", "$CONSUL"), `service "vllm"`, fmt.Sprintf("service %q", service)).Replace(recipe)
 }

@@ -15,7 +15,7 @@ func fromRoot(path string) string { return filepath.Join("..", "..", path) }
 
 // pages names each page of the manual, from the top of the checkout.
 func pages() []string {
-	names := []string{"README.md", "CONTRIBUTING.md"}
+	names := []string{"README.md", "CHANGELOG.md", "CONTRIBUTING.md"}
 	for _, path := range testbed.Must(filepath.Glob(fromRoot("docs/*.md"))) {
 		names = append(names, "docs/"+filepath.Base(path))
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/capsync/capsync/internal/testbed"
 	"github.com/capsync/capsync/internal/testbed/consulbed"
 	"github.com/capsync/capsync/internal/testbed/limited"
+	"github.com/capsync/capsync/internal/testbed/rig"
 )
 
 // walkthroughs runs the sh block of a page that holds some text. Each is given the block's commands, of which it knows the number.
@@ -76,7 +77,7 @@ var walkthroughs = []struct {
 			s.Error(err)
 		}
 	}},
-	{"docs/operations.md", "capsync override", 3, func(s *shell, c []string) {
+	{"docs/troubleshooting.md", "capsync override", 3, func(s *shell, c []string) {
 		s.guardAPI()
 		s.run(c[0])
 		s.daemon.AwaitText(s, "/v1/status", `"reason":"override"`)
@@ -111,7 +112,7 @@ var walkthroughs = []struct {
 	{"docs/weights.md", "dig", 1, func(s *shell, c []string) {
 		s.registerAPI()
 		port := testbed.Must(testbed.FreePorts(1))[0]
-		s.swaps = append(s.swaps, "127.0.0.1:8600", s.agent.DNSAddr, "8653", fmt.Sprint(port))
+		s.swaps = append(s.swaps, "dns {}", rig.DNSBlock(fmt.Sprint("127.0.0.1:", port), s.agent.DNSAddr), "8653", fmt.Sprint(port))
 		s.save("capsync.hcl", "docs/weights.md", "weights = true")
 		s.run("capsync run --config capsync.hcl")
 		s.awaitDNS(s.roomy)
@@ -142,7 +143,7 @@ func TestTheManualsCommandsDoWhatItSays(t *testing.T) {
 
 func TestEveryShellBlockIsRun(t *testing.T) {
 	t.Parallel()
-	var run []string
+	run := testbed.Blocks(haproxyPage, "sh") // its own test follows them all
 	for _, w := range walkthroughs {
 		run = append(run, testbed.Block(t, w.page, "sh", w.holding))
 	}

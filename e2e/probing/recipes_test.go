@@ -151,14 +151,14 @@ vllm:num_requests_waiting{engine="1",model_name="unsloth/Llama-3.2-1B-Instruct"}
 	keys, hosts := regexp.MustCompile(`(env|file)\("[^"]*"\)`), regexp.MustCompile(`"[a-z.-]+\.com"`)
 	tested := map[string]bool{"api": true} // it has no probe, and e2e/interop runs it on nginx
 	for _, c := range cases {
-		recipe := testbed.Block(t, "docs/probes.md", "hcl", fmt.Sprintf("service %q", c.service))
+		recipe := testbed.Block(t, "docs/recipes.md", "hcl", fmt.Sprintf("service %q", c.service))
 		recipe = hosts.ReplaceAllString(keys.ReplaceAllString(recipe, `"`+secret+`"`), `"127.0.0.1"`)
 		if got := probeWith(t, serve(t, c.vendor), recipe, c.service, c.id).String(); got != c.want {
 			t.Errorf("%s of %s: got %s, want %s", c.id, c.service, got, c.want)
 		}
 		tested[c.service] = true
 	}
-	for _, name := range regexp.MustCompile(`(?m)^service "(.*)"`).FindAllStringSubmatch(testbed.ReadFile("../../docs/probes.md"), -1) {
+	for _, name := range regexp.MustCompile(`(?m)^service "(.*)"`).FindAllStringSubmatch(testbed.ReadFile("../../docs/recipes.md"), -1) {
 		if !tested[name[1]] {
 			t.Errorf("the recipe for %s has no test", name[1])
 		}

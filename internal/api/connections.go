@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-// The limits on connections. docs/api.md states them.
+// The limits on connections. docs/openapi.yaml states them.
 const (
 	// maxParked is how many callers may be waiting for an answer.
 	maxParked = 16_000

@@ -21,7 +21,7 @@ import (
 	"github.com/capsync/capsync/internal/report"
 )
 
-// The limits on requests. docs/api.md and docs/openapi.yaml state them.
+// The limits on requests. docs/openapi.yaml states them.
 const (
 	maxHeaderBytes = 16 << 10
 	maxBodyBytes   = 64 << 10

@@ -20,7 +20,7 @@ import (
 	"github.com/capsync/capsync/internal/text"
 )
 
-// The limits on many reports. docs/reports.md states them.
+// The limits on many reports. docs/openapi.yaml states them.
 const (
 	// MaxBodyBytes is the most that a caller of Body should read.
 	MaxBodyBytes = 1 << 20

@@ -13,7 +13,7 @@ import (
 	"github.com/capsync/capsync/guard"
 )
 
-// The limits on one report. docs/reports.md states them.
+// The limits on one report. docs/openapi.yaml states them.
 const (
 	maxLineBytes = 16 << 10
 	maxHeaders   = 128

@@ -22,8 +22,8 @@ const (
 )
 
 // headlineCaption stands above the README's table.
-const headlineCaption = "Twelve instances behind nginx are 85% loaded, partly by a batch job that goes straight to the largest. " +
-	"capsync has its defaults, and probes every 2 s.\n\n"
+const headlineCaption = "Twelve unequal instances in Consul are 85% loaded, partly by a batch job that goes straight to the largest. " +
+	"The other clients go through nginx.\n\n"
 
 // The sections of the page. Each has one table.
 const (
@@ -186,7 +186,7 @@ func render(root string, results []Result) (map[string]string, error) {
 	}
 	files := map[string]string{resultsFile: "[" + strings.Join(lines, ",") + "\n]\n", pageFile: fill(string(page), "tally", tally(results))}
 	if rivals := bySection[Rivals]; rivals != nil {
-		files[readmeFile] = fill(string(readme), "headline", headlineCaption+bySetup(only(rivals, Failed, Refused, Attempts, BatchFailed)))
+		files[readmeFile] = fill(string(readme), "headline", headlineCaption+bySetup(headline(rivals)))
 	}
 	for _, s := range sections {
 		text := "Not yet measured.\n"
@@ -218,10 +218,15 @@ func fill(text, marker, with string) string {
 }
 
 // only keeps the figures with these names.
-func only(results []Result, names ...string) (kept []Result) {
+// headline keeps the few figures that the README shows.
+func headline(results []Result) (kept []Result) {
 	for _, r := range results {
-		r.Figures = slices.DeleteFunc(slices.Clone(r.Figures), func(f Figure) bool { return !slices.Contains(names, f.Name) })
-		kept = append(kept, r)
+		r.Figures = slices.DeleteFunc(slices.Clone(r.Figures), func(f Figure) bool {
+			return f.Setup == "Fixed weights, retries" || !slices.Contains([]string{Failed, Refused, BatchFailed}, f.Name)
+		})
+		if r.Case != "Without" {
+			kept = append(kept, r)
+		}
 	}
 	return kept
 }

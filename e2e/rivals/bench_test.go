@@ -71,7 +71,7 @@ func sleepers() []scenario {
 		},
 		{
 			name: "No figures, at 120%", plan: singleCalls(120, length), perToken: perToken, low: true, noFigures: true,
-			figures: []figure{noFailure, refusedPct.atMost(2), usedPct, delay},
+			figures: []figure{noFailure, refusedPct.atMost(2), refusedLaterPct, usedPct, delay},
 		},
 		{
 			name: "Conversations, at 60%", plan: conversations(60, length), perToken: perToken, sessions: true,

@@ -75,9 +75,13 @@ var (
 	refusedPct = figure{name: "Refused upstream, %", decimals: 1, of: func(t, _ *trial) float64 {
 		return pct(t.counts().Refused, t.counts().Refused+t.counts().Admitted)
 	}}
+	refusedLaterPct = figure{name: "The same, in the second half", decimals: 1, of: func(t, _ *trial) float64 {
+		refused := t.atEnd.Refused - t.halfway.Refused
+		return pct(refused, refused+t.atEnd.Admitted-t.halfway.Admitted)
+	}}
 	// usedPct is of what the quotas refilled, so spending what the buckets began with can take it over 100.
 	usedPct = figure{name: "Tokens used, %", decimals: 1, of: func(t, _ *trial) float64 {
-		return pct(t.charged, int(tokensPerMinute*t.plan.length.Minutes()))
+		return pct(t.atEnd.Tokens, int(tokensPerMinute*t.plan.length.Minutes()))
 	}}
 	// delay is how much longer a call that was served took than its answer did.
 	delay = figure{name: "Delay, p95, s", decimals: 1, of: func(t, _ *trial) float64 {

@@ -61,8 +61,8 @@ type trial struct {
 	mocks []*openaimock.Server
 	// results has the calls of each process.
 	results [][]result
-	// charged is the tokens that the mocks had charged when the load ended.
-	charged int
+	// halfway and atEnd are what the mocks had seen by those times of the load.
+	halfway, atEnd openaimock.Counts
 }
 
 type result struct {
@@ -139,20 +139,18 @@ func (t *trial) router(b *testing.B, args map[string]any) map[string]any {
 
 // play is the mocks' part, from the start of the load to its end.
 func (t *trial) play() {
-	over := time.After(t.plan.length)
 	if t.low {
 		for i, mock := range t.mocks {
 			mock.Spend("key", model, t.quota(i)*(100-lowPct)/100)
 		}
 	}
 	if t.outage != nil {
-		time.Sleep(outageFrom)
-		mend := t.outage(t.mocks[1])
-		time.Sleep(outageLasts)
-		mend()
+		time.AfterFunc(outageFrom, func() { time.AfterFunc(outageLasts, t.outage(t.mocks[1])) })
 	}
-	<-over
-	t.charged = t.counts().Tokens
+	time.Sleep(t.plan.length / 2)
+	t.halfway = t.counts()
+	time.Sleep(t.plan.length / 2)
+	t.atEnd = t.counts()
 }
 
 func (t *trial) counts() openaimock.Counts { return openaimock.Total(t.mocks) }

@@ -194,3 +194,15 @@ func TestALargePoolIsGrantedInFullAndByTier(t *testing.T) {
 	}
 	s.script(t, "ask requests=20 split -> dear:9")
 }
+
+func TestOnlySoManySessionsWaitForTheirOwnInstance(t *testing.T) {
+	s := script(t, "unprobed; quota concurrency limit=1")
+	for i := range 33 {
+		s.script(t, fmt.Sprintf("add i%[1]d; ask requests=1 session=s%[1]d as=x -> i%[1]d:1", i))
+	}
+	s.script(t, "add idle")
+	for i := range 32 {
+		s.script(t, fmt.Sprintf("ask requests=1 session=s%d wait=1m as=x -> waiting", i))
+	}
+	s.script(t, "ask requests=1 session=s32 wait=1m as=x -> idle:1")
+}

@@ -46,6 +46,9 @@ func (s *Service) reserve(request *Request, grants []guard.Grant, now, until tim
 			Service: s.Service, Node: grants[0].Node, ID: grants[0].ResourceID, Amount: grants[0].Amount,
 			AtMS: now.UnixMilli(), ForMS: max(1, until.Sub(now).Milliseconds()),
 		}
+		if prices := s.Instance(r.ticket.Key()).Policy.PricePerMillion; len(prices) > 0 {
+			r.ticket.USD = min(r.ticket.Amount.Spends(prices)[guard.UnitUSD], guard.MaxNeed)
+		}
 		r.id += r.ticket.suffix()
 		s.tie(r.session, r.ticket.Key(), now)
 	}

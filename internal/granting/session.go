@@ -78,7 +78,8 @@ func (s *Service) placeAsLiked(r *Request, keptFor map[*candidate]*Request, now 
 // staysUntil is how long a request waits for its session's instance. While callers that are as urgent take
 // all the room of the others, to stay wastes none, and it may take half of the request's wait.
 func (s *Service) staysUntil(r *Request, now time.Time) time.Time {
-	if r.FirstTurn {
+	// Each instance that is waited for costs every turn a look at the whole pool.
+	if r.FirstTurn || len(s.keptFor) >= sampled {
 		return now
 	}
 	until := r.askedAt.Add(worthStaying)

@@ -20,6 +20,8 @@ type Ticket struct {
 	// AtMS is when it was granted, and ForMS for how long.
 	AtMS  int64 `json:"t"`
 	ForMS int64 `json:"f"`
+	// USD is what it was charged, at the prices of that time.
+	USD float64 `json:"u,omitempty"`
 }
 
 func (t Ticket) suffix() string {
@@ -33,6 +35,9 @@ func TicketOf(reservation string) (t Ticket, ok bool) {
 	content, err := base64.RawURLEncoding.DecodeString(suffix)
 	if err != nil || json.Unmarshal(content, &t) != nil || t.Service == "" || len(t.Amount) > guard.MaxUnits {
 		return Ticket{}, false
+	}
+	if t.USD > 0 && t.Amount != nil {
+		t.Amount[guard.UnitUSD] = t.USD
 	}
 	for _, n := range t.Amount {
 		if n < 0 || n > guard.MaxNeed {

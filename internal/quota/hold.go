@@ -47,12 +47,9 @@ func (in *Instance) Take(amount guard.Amounts, wantedAt, now time.Time) *Hold {
 	return h
 }
 
-// Renew says that the call goes on. It takes again what it held, if it had lapsed.
+// Renew says that the call goes on. It takes again what it held, even if it had lapsed, or its instance was renamed.
 func (h *Hold) Renew(in *Instance, now time.Time) {
-	if h.ledgers[0] != nil {
-		h.hold(0, now)
-		return
-	}
+	h.hold(-1, now)
 	h.ledgers, h.held = in.ledgers(), guard.Amounts{}
 	for unit, n := range h.Spends {
 		if isLevel(unit) || h.spentAt.IsZero() {

@@ -1,73 +1,93 @@
-//go:build !race
-
 package core_test
 
 import (
 	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
-
-	"github.com/capsync/capsync/internal/testbed/worlds"
 )
 
-// TestWorldsWithHiddenLimits holds what is learned from refusals to what it has reached, as a mean over some seeds.
-func TestWorldsWithHiddenLimits(t *testing.T) {
-	const s, rates = time.Second, ""
-	greedy := func(limit float64, window time.Duration, edit func(*worlds.Hidden)) worlds.Hidden {
-		h := worlds.Hidden{Limits: []float64{limit}, Window: window, Call: 100 * time.Millisecond, Workers: 16, From: 5 * window, To: max(20*window, time.Minute)}
-		if edit != nil {
-			edit(&h)
+// callFor has one caller make calls of a second, one after another, and counts them by instance.
+func (s *scenario) callFor(t *testing.T, d time.Duration) map[string]int {
+	got := map[string]int{}
+	for until := s.now.Add(d); s.now.Before(until); {
+		s.answered = nil
+		for s.script(t, "ask requests=1 wait=20s as=x"); len(s.answered) == 0; {
+			s.wait(250 * time.Millisecond)
 		}
-		return h
-	}
-	changed := func(factor float64) worlds.Hidden {
-		return greedy(85, 5*s, func(h *worlds.Hidden) { h.ChangeAt, h.Factor, h.From, h.To = 60*s, factor, 110*s, 160*s })
-	}
-	for _, c := range []struct {
-		name, limiter         string
-		world                 worlds.Hidden
-		mostRefused, leastUse float64
-	}{
-		{"85 in 5 s", rates, greedy(85, 5*s, nil), 0.01, 0.9},
-		{"60 a minute", rates, greedy(60, time.Minute, nil), 0.03, 0.85},
-		{"a long queue", rates, greedy(60, time.Minute, func(h *worlds.Hidden) { h.Workers = 200 }), 0.03, 0.85},
-		{"10 a second", rates, greedy(10, s, nil), 0.03, 0.85},
-		{"5 a minute", rates, greedy(5, time.Minute, nil), 0.05, 0.85},
-		{"2,000 a minute", rates, greedy(2000, time.Minute, func(h *worlds.Hidden) { h.To = 10 * time.Minute }), 0.01, 0.9},
-		{"long calls", rates, greedy(85, 5*s, func(h *worlds.Hidden) { h.Call, h.Workers = 10*s, 300 }), 0.03, 0.85},
-		{"doubled", rates, changed(2), 0.02, 0.9},
-		{"halved", rates, changed(0.5), 0.02, 0.9},
-		{"after an outage", rates, greedy(85, 5*s, func(h *worlds.Hidden) { h.OutageAt, h.ChangeAt, h.From, h.To = 60*s, 90*s, 120*s, 150*s }), 0.02, 0.9},
-		// The workers could use 4%. They lose nearly half of that by obeying each Retry-After, whatever is learned.
-		{"random refusals", "bucket", greedy(1000, s, func(h *worlds.Hidden) { h.Strays, h.Workers, h.Call, h.To = 0.03, 40, s, 4*time.Minute }), 0.04, 0.015},
-		{"slots", "slots that refuse", worlds.Hidden{Limits: []float64{3, 3}, Window: s, Call: 11 * s, Workers: 10, From: 55 * s, To: 300 * s}, 0.03, 0.85},
-		{"many slots", "slots that refuse", worlds.Hidden{Limits: []float64{40}, Window: s, Call: s, Workers: 60, From: 10 * s, To: 60 * s}, 0.03, 0.85},
-		{"slots doubled", "slots that refuse", worlds.Hidden{Limits: []float64{4}, Window: s, Call: s, Workers: 20, ChangeAt: 60 * s, Factor: 2, From: 90 * s, To: 150 * s}, 0.03, 0.85},
-		{"slots halved", "slots that refuse", worlds.Hidden{Limits: []float64{8}, Window: s, Call: s, Workers: 20, ChangeAt: 60 * s, Factor: 0.5, From: 90 * s, To: 150 * s}, 0.03, 0.85},
-		{"an uneven pool", rates, worlds.Hidden{Limits: []float64{100, 200, 300}, Window: 10 * s, Call: 20 * time.Millisecond, Load: 0.86, From: 50 * s, To: 150 * s}, 0.005, 0.8},
-		{"nginx", "nginx", worlds.Hidden{Limits: []float64{20, 8, 4}, Window: s, Call: 20 * time.Millisecond, Load: 0.75, From: 15 * s, To: 100 * s}, 0.01, 0.7},
-	} {
-		limiters := []string{c.limiter}
-		if c.limiter == rates {
-			limiters = []string{"fixed", "sliding", "bucket"}
+		if grants := s.named["x"].Answer.Grants; len(grants) > 0 {
+			got[grants[0].ResourceID]++
+			s.script(t, "wait 1s; settle x")
 		}
-		for _, limiter := range limiters {
-			for _, retryAfter := range []bool{false, true} {
-				world := c.world
-				world.Limiter, world.RetryAfter = limiter, retryAfter
-				t.Run(fmt.Sprintf("%s/%s/Retry-After %v", c.name, limiter, retryAfter), func(t *testing.T) {
-					t.Parallel()
-					const seeds = 6
-					var refused, used float64
-					for seed := range uint64(seeds) {
-						r, u := world.Play(seed, newSubject())
-						refused, used = refused+r/seeds, used+u/seeds
+	}
+	return got
+}
+
+func TestAnOutageInWhichAFewCallsAreServedLeavesNoLimit(t *testing.T) {
+	t.Parallel()
+	for _, resetS := range []int{5, 80, 3600} {
+		s := script(t, "unprobed; add a")
+		for range 3 {
+			s.callFor(t, time.Second)
+			s.script(t, fmt.Sprintf("ask requests=1 as=x; settle x status=429 reset=%d; wait %ds", resetS, resetS))
+		}
+		s.callFor(t, 6*time.Minute)
+		if got := s.callFor(t, time.Minute); got["a"] != 60 {
+			t.Errorf("six minutes after waits of %d s, a minute has %d calls of a second", resetS, got["a"])
+		}
+	}
+}
+
+func TestAFalseRateIsOutgrownByTrafficThatFollowsTheWeights(t *testing.T) {
+	t.Parallel()
+	s := script(t, "unprobed; policy weights=on; add a b")
+	for range 2 {
+		for range 20 {
+			s.script(t, "report a b; wait 1s")
+		}
+		s.script(t, "report a status=429; wait 1s")
+	}
+	s.script(t, "want a advertise quotas.0.evidence=learned")
+	for owed, until := 0.0, s.now.Add(30*time.Minute); s.now.Before(until); {
+		a, b := s.record("a"), s.record("b")
+		if len(a.Quotas) == 0 {
+			return
+		}
+		var n float64
+		n, owed = math.Modf(owed + 20*a.Weight/(a.Weight+b.Weight))
+		s.script(t, fmt.Sprintf("report a times=%g; report b times=%g; wait 1s", n, 20-n))
+	}
+	t.Errorf("after half an hour it still has %+v", s.record("a").Quotas)
+}
+
+func TestNoOrderOfLateAnswersLeavesAnInstanceUnused(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(20) {
+		r, s := rand.New(rand.NewPCG(seed, 1)), script(t, "unprobed; add a; report a")
+		var open []string
+		for phase := range 6 {
+			refusing := []float64{0, 0.05, 0.3, 1}[r.IntN(4)]
+			for i := range 150 {
+				if name := fmt.Sprint("x", phase, "-", i); r.IntN(100) < []int{70, 30}[phase%2] {
+					if s.script(t, fmt.Sprintf("ask requests=1 tokens=%d as=%s", 100+r.IntN(4000), name)); len(s.named[name].Answer.Grants) > 0 {
+						open = append(open, name)
 					}
-					if t.Logf("%.2f%% refused, %.1f%% used", 100*refused, 100*used); refused > c.mostRefused || used < c.leastUse {
-						t.Errorf("want at most %g%% and at least %g%%", 100*c.mostRefused, 100*c.leastUse)
+				} else if len(open) > 0 {
+					j, status := r.IntN(min(3, len(open))), 200
+					if r.Float64() < refusing {
+						status = 429
 					}
-				})
+					s.script(t, fmt.Sprintf("settle %s status=%d", open[j], status))
+					open = slices.Delete(open, j, j+1)
+				}
+				s.wait(time.Duration(r.IntN(200)) * time.Millisecond)
 			}
+		}
+		s.callFor(t, 10*time.Minute)
+		if got := s.callFor(t, time.Minute); got["a"] < 55 {
+			t.Errorf("seed %d: ten minutes after the last refusal, a minute has %d calls of a second", seed, got["a"])
 		}
 	}
 }

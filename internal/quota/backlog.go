@@ -56,7 +56,13 @@ func (in *Instance) Learn(r guard.Reading, c Call, now time.Time) {
 		}
 		return
 	}
-	if o := (outcome{sentAt: r.Sent(), until: in.Account.StatedUntil(), explained: in.lacksRoom(now)}); c.size > 0 {
+	// An instance that is unavailable says nothing of a quota that it shares.
+	o := outcome{sentAt: r.Sent(), until: in.Account.StatedUntil(), explained: in.lacksRoom(now) || r.Unavailable && in.SharedQuota != ""}
+	if c.size > 0 {
+		// Calls that are granted together may arrive in any order.
+		if c.atOnce = max(c.atOnce, in.Open()+1); o.sentAt.Before(l.refusedAt) {
+			c.atOnce = in.Open() + 1
+		}
 		l.refuse(o, c, now)
 	} else {
 		l.inOrder(o, now)

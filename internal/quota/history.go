@@ -48,7 +48,7 @@ func (h *history) add(n float64, wantedAt, now time.Time) {
 	m := mark{now, h.last.served, h.last.idle}
 	if h.last.served <= h.servedAtRefusal {
 		// There may have been room for a while: a stated wait is rounded up, and any other is a guess.
-		h.next = mark{now.Add(-max(h.waitUntil.Sub(h.until), min(now.Sub(h.until)/4, limiter.Rounding))), m.served, m.idle}
+		h.next = mark{now.Add(-max(h.waitUntil.Sub(h.until), min(now.Sub(h.until)/2, h.overhang()))), m.served, m.idle}
 	}
 	if !h.last.at.IsZero() {
 		m.idle += max(0, wantedAt.Sub(timetable.Latest(h.last.at, h.refusedAt)))
@@ -93,7 +93,18 @@ func (h *history) mostPerS() (perS float64, tells bool) {
 	return perS, h.waitUntil.Sub(h.refusedSince).Seconds()+1/perS >= telling*h.until.Sub(h.began.at).Seconds()
 }
 
-// busyPerS is the rate that it has served while callers were waiting.
+// busyPerS is the rate that it has served while callers were waiting. It is infinite if refusals came so late that none is left.
 func (h *history) busyPerS() float64 {
-	return h.from.perSUntil(mark{at: h.until.Add(h.from.idle - h.last.idle), served: h.last.served + 0.5})
+	if h.last.served <= h.from.served {
+		return math.Inf(1)
+	}
+	return h.from.perSUntil(mark{at: h.until.Add(h.overhang() + h.from.idle - h.last.idle), served: h.last.served + 0.5})
+}
+
+// overhang is how long a limiter that states no wait is likely to stay empty. The pauses between tries double, so the next is as long as the bout so far.
+func (h *history) overhang() time.Duration {
+	if h.waitUntil.After(h.refusedAt) {
+		return 0
+	}
+	return h.refusedAt.Sub(h.refusedSince) * 2 / 5
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/limiter"
+	"github.com/capsync/capsync/internal/timetable"
 )
 
 const (
@@ -19,8 +20,12 @@ const (
 	outgrown = 8
 	// One bout of refusals lowers a rate to no less than mostDrop of it. More takes two, so an outage teaches nothing.
 	mostDrop = 0.95
-	// Refusals are not taken for a limit's once they have come at inVain paces in a row, each a tenth below the last.
+	// Refusals are not taken for a limit's once they have come at inVain paces in a row, each a fifth below the last.
 	inVain = 5
+	// A bout that outlasts longestBout is an outage, or the end of a window too long to be worth a pace.
+	longestBout = 90 * time.Second
+	// Traffic that keeps within a rate, but uses half of it, counts as one pressed request in each feelEvery.
+	feelEvery = 15 * time.Second
 	// Each learned slot is used slotPatience times before one more call at once is tried.
 	slotPatience = 16
 )
@@ -121,13 +126,25 @@ func (l *Learned) creditBy(n float64, now time.Time) float64 {
 
 // send takes requests that were granted, or served without a grant. They have been wanted since some time.
 func (l *Learned) send(n float64, wantedAt, now time.Time) {
-	if l.add(n, wantedAt, now); l.perS == 0 {
+	if l.perS == 0 {
+		l.add(n, wantedAt, now)
 		return
 	}
+	// Soon after a refusal, a gap of a few requests' time is no lull, whether or not anybody waited.
+	busyAt := wantedAt
+	if l.last.served-l.servedAtRefusal < pacedSample {
+		busyAt = timetable.Earliest(wantedAt, now.Add(-limiter.Seconds(3/l.perS)))
+	}
+	l.add(n, busyAt, now)
+	elapsed := now.Sub(l.creditAt)
 	l.credit, l.creditAt = l.creditBy(n, now)-n, now
-	// Traffic that nobody holds back is uneven, so only a lasting excess of it counts.
-	if wantedAt.Before(now) && l.credit < 1 || l.credit < -pacedSample {
-		l.pressed += n
+	switch {
+	case wantedAt.Before(now) && l.credit < 1:
+		l.pressed += max(n, min(elapsed, now.Sub(wantedAt)).Seconds()) // or a rate that is far too low would take hours to outgrow
+	case l.credit < -pacedSample:
+		l.pressed += n // traffic that nobody holds back is uneven, so only a lasting excess counts
+	case l.last.served-l.servedAtRefusal >= l.perS*now.Sub(l.refusedAt).Seconds()/2:
+		l.pressed += elapsed.Seconds() / feelEvery.Seconds()
 	}
 	if l.credit = max(l.credit, -pacedSample); l.factor() > outgrown {
 		l.forgetRate()
@@ -153,16 +170,26 @@ func (l *Learned) refuse(o outcome, c Call, now time.Time) {
 	if !tells && l.perS == 0 {
 		return
 	}
-	if l.bound = bound; !l.borneOut {
+	blocked := l.until.Sub(l.refusedSince)
+	switch {
+	case blocked > longestBout:
+		l.bound = math.Inf(1)
+	case l.borneOut:
+		l.bound = bound
+	default:
 		// The busy rate is right for a bucket, but a window may have had room while the callers were held back.
 		l.bound = min(bound, math.Pow(l.busyPerS(), 0.75)*math.Pow(bound, 0.25))
 	}
-	if perS := min(l.pace, max(l.bound, min(l.boundBefore, mostDrop*l.pace))); !math.IsInf(perS, 1) {
-		if l.perS == 0 {
-			l.patience = leastPatience
-		}
+	l.perS = min(l.pace, max(l.bound, min(l.boundBefore, mostDrop*l.pace)))
+	if l.perS < l.pace/outgrown {
+		l.patience = leastPatience // it is a new guess
+	}
+	switch {
+	case math.IsInf(l.perS, 1):
+		l.perS = 0
+	case !math.IsInf(l.bound, 1):
 		// What it had no time to serve is a part of one window, and a rise must be slow against that.
-		l.perS, l.patience = perS, max(l.patience, 4*l.bound*l.until.Sub(l.refusedSince).Seconds())
+		l.patience = max(l.patience, 4*l.bound*blocked.Seconds())
 	}
 }
 
@@ -180,7 +207,7 @@ func (l *Learned) beginBout(granted bool) {
 		if l.pressed >= unpacedSample {
 			l.steps = 0
 		}
-	case granted && l.pressed > 0:
+	case granted && l.pressed >= 1:
 		l.step(min(l.pace, l.boundBefore), l.last.served)
 	}
 	l.pressed = 0
@@ -197,7 +224,7 @@ type slowdown struct {
 }
 
 func (s *slowdown) step(perS, served float64) {
-	if served < s.steppedAt+pacedSample || s.steps > 0 && perS >= 0.9*s.lowPerS {
+	if served < s.steppedAt+pacedSample || s.steps > 0 && perS >= 0.8*s.lowPerS {
 		return
 	}
 	s.steps, s.lowPerS, s.steppedAt = s.steps+1, perS, served
@@ -234,7 +261,7 @@ func (s *slots) refuse(atOnce int, underWay, firstOfBout bool) {
 	switch {
 	case underWay:
 		s.refusedPast = min(s.refusedPast, max(1, atOnce-1))
-	case atOnce <= max(1, s.bore):
+	case atOnce <= max(1, s.refusedPast), atOnce <= s.bore && s.Slots() == 0:
 		*s = slots{bouts: -2} // a rate can mimic it by chance, so now it takes more
 		return
 	case s.Slots() > 0 || firstOfBout && atOnce-1 <= s.refusedPast:

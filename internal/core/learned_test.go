@@ -91,3 +91,12 @@ func TestNoOrderOfLateAnswersLeavesAnInstanceUnused(t *testing.T) {
 		}
 	}
 }
+
+func TestSlowRefusalsTeachNothing(t *testing.T) {
+	t.Parallel()
+	s := script(t, "unprobed; add a; report a")
+	for range 10 {
+		s.script(t, "ask requests=1 wait=1m as=x; wait 10s; ask requests=1 wait=1m as=y; wait 2s; settle x status=429; wait 2s; settle y status=429; wait 10s")
+	}
+	s.script(t, "want a advertise quotas=")
+}

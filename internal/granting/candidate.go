@@ -15,8 +15,8 @@ const (
 	// An instance is failing after failsInARow failures. Its trials then come at pauses from firstPause to lastPause.
 	failsInARow           = 3
 	firstPause, lastPause = time.Second, 30 * time.Second
-	// A refusal comes back within refusedWithin. A call that lasts longer was let in, so more may follow.
-	refusedWithin = time.Second
+	// After refusals that state no wait, it rests for up to lastRest, as an SDK would.
+	lastRest = 8 * time.Second
 	// A limit within briefWindow may be meant as a steady rate.
 	briefWindow = 10 * time.Second
 	// ventureStep is in grants a second.
@@ -102,7 +102,7 @@ func (g *gate) admitsAt(now time.Time) time.Time {
 	if g.pending <= g.served {
 		return now
 	}
-	step := refusedWithin
+	step := quota.RefusedWithin
 	if g.pause > 0 {
 		step = min(step, g.pause)
 	}
@@ -131,7 +131,7 @@ func (g *gate) refuse(sentAt, now time.Time, perS float64) {
 	}
 	pause := time.Duration(float64(firstPause) / max(1, perS))
 	if g.pause > 0 && g.admitted <= 1 && g.served == 0 {
-		pause = min(2*g.pause, lastPause)
+		pause = min(2*g.pause, lastRest)
 	}
 	*g = gate{refusedAt: now, pause: pause}
 }

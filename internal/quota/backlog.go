@@ -15,7 +15,7 @@ const maxBacklog, backlogStep = 2000, 10 * time.Millisecond
 type outcome struct {
 	sentAt, until time.Time
 	served        float64
-	// explained is true for a refusal that some figure accounts for.
+	// explained is true for a refusal that is not that of a hidden limit.
 	explained bool
 }
 
@@ -56,8 +56,9 @@ func (in *Instance) Learn(r guard.Reading, c Call, now time.Time) {
 		}
 		return
 	}
-	// An instance that is unavailable says nothing of a quota that it shares.
-	o := outcome{sentAt: r.Sent(), until: in.Account.StatedUntil(), explained: in.lacksRoom(now) || r.Unavailable && in.SharedQuota != ""}
+	// A limiter refuses at once, and an instance that is unavailable says nothing of a quota that it shares.
+	other := r.At.Sub(r.Sent()) > RefusedWithin || r.Unavailable && in.SharedQuota != ""
+	o := outcome{sentAt: r.Sent(), until: in.Account.StatedUntil(), explained: other || in.lacksRoom(now)}
 	if c.size > 0 {
 		// Calls that are granted together may arrive in any order.
 		if c.atOnce = max(c.atOnce, in.Open()+1); o.sentAt.Before(l.refusedAt) {

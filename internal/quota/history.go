@@ -101,10 +101,10 @@ func (h *history) busyPerS() float64 {
 	return h.from.perSUntil(mark{at: h.until.Add(h.overhang() + h.from.idle - h.last.idle), served: h.last.served + 0.5})
 }
 
-// overhang is how long a limiter that states no wait is likely to stay empty. The pauses between tries double, so the next is as long as the bout so far.
+// overhang is how long a limiter that states no wait is likely to stay empty. The pauses between tries double, up to some seconds.
 func (h *history) overhang() time.Duration {
 	if h.waitUntil.After(h.refusedAt) {
 		return 0
 	}
-	return h.refusedAt.Sub(h.refusedSince) * 2 / 5
+	return min(h.refusedAt.Sub(h.refusedSince), 8*time.Second) * 2 / 5
 }

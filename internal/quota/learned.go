@@ -20,14 +20,10 @@ const (
 	outgrown = 8
 	// One bout of refusals lowers a rate to no less than mostDrop of it. More takes two, so an outage teaches nothing.
 	mostDrop = 0.95
-	// Refusals are not taken for a limit's once they have come at inVain paces in a row, each a fifth below the last.
-	inVain = 5
 	// A bout that outlasts longestBout is an outage, or the end of a window too long to be worth a pace.
 	longestBout = 90 * time.Second
 	// Traffic that keeps within a rate, but uses half of it, counts as one pressed request in each feelEvery.
 	feelEvery = 15 * time.Second
-	// Each learned slot is used slotPatience times before one more call at once is tried.
-	slotPatience = 16
 )
 
 // Learned is the limit that refusals have shown of some quotas, where no figure explains them: a rate, or a number
@@ -162,7 +158,7 @@ func (l *Learned) refuse(o outcome, c Call, now time.Time) {
 	if l.credit, l.creditAt = 0, now; o.explained {
 		return
 	}
-	if l.slots.refuse(c.atOnce, underWay, first); l.Slots() > 0 || l.last.served < l.resumesAt {
+	if l.slots.refuse(c.atOnce, underWay, first); l.rests(l.last.served) || l.Slots() > 0 {
 		l.forgetRate()
 		return
 	}
@@ -211,65 +207,6 @@ func (l *Learned) beginBout(granted bool) {
 		l.step(min(l.pace, l.boundBefore), l.last.served)
 	}
 	l.pressed = 0
-}
-
-// slowdown follows a rate that keeps falling. A limiter serves its rate however hard it is pressed, so
-// such refusals are none of a limiter's, and to follow them would slow the traffic to nothing.
-type slowdown struct {
-	// It has fallen so many steps. The last was to lowPerS, when so many had been served.
-	steps              int
-	lowPerS, steppedAt float64
-	// No rate is learned until resumesAt have been served, which is rest more than before.
-	resumesAt, rest float64
-}
-
-func (s *slowdown) step(perS, served float64) {
-	if served < s.steppedAt+pacedSample || s.steps > 0 && perS >= 0.8*s.lowPerS {
-		return
-	}
-	s.steps, s.lowPerS, s.steppedAt = s.steps+1, perS, served
-	if s.steps == inVain {
-		rest := min(max(4*s.rest, mostPatience), 25*mostPatience)
-		*s = slowdown{resumesAt: served + rest, rest: rest}
-	}
-}
-
-// slots tells a limit on calls at once from a rate: it refuses only calls beyond the most that it has served at once, and always at the same number.
-type slots struct {
-	// bore is the most calls at once that were served since the last refusal.
-	bore int
-	// So many bouts in a row have refused the call after refusedPast others.
-	bouts, refusedPast int
-}
-
-// Slots is how many calls at once the instance bears, and 0 if that is not what limits it.
-func (s *slots) Slots() int {
-	if s.bouts < 2 {
-		return 0
-	}
-	return max(s.refusedPast, s.bore)
-}
-
-// admits reports whether a call may join some that are open, once so many have been sent since the last refusal.
-func (s *slots) admits(open int, since float64) bool {
-	n := s.Slots()
-	// Each that has been served beyond the limit lets in two more.
-	return n == 0 || open < 2*n-s.refusedPast || open == n && since >= float64(slotPatience*max(3, n))
-}
-
-func (s *slots) refuse(atOnce int, underWay, firstOfBout bool) {
-	switch {
-	case underWay:
-		s.refusedPast = min(s.refusedPast, max(1, atOnce-1))
-	case atOnce <= max(1, s.refusedPast), atOnce <= s.bore && s.Slots() == 0:
-		*s = slots{bouts: -2} // a rate can mimic it by chance, so now it takes more
-		return
-	case s.Slots() > 0 || firstOfBout && atOnce-1 <= s.refusedPast:
-		s.bouts, s.refusedPast = s.bouts+1, atOnce-1
-	default:
-		s.bouts, s.refusedPast = min(s.bouts+1, 1), atOnce-1
-	}
-	s.bore = s.refusedPast
 }
 
 // Figure is the limit as a record shows it, beside some traffic and some open calls.

@@ -8,6 +8,9 @@ import (
 	"github.com/capsync/capsync/internal/timetable"
 )
 
+// RefusedWithin is how soon a limiter's refusal comes back. A call that lasts longer was let in.
+const RefusedWithin = time.Second
+
 // A reported refusal that states no wait is given one, which doubles while refusals go on.
 const firstBackoff, lastBackoff = time.Second, time.Minute
 

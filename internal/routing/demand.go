@@ -103,7 +103,7 @@ func (p *Pool) surveyWindows() {
 			}
 		}
 		if m.Owned {
-			p.mostLearned = max(p.mostLearned, m.Account.Learned().PerS())
+			p.mostLearned = max(p.mostLearned, m.learned())
 			for _, q := range m.Account.Measured() {
 				note(q.Name, q.SeenWindowS())
 			}
@@ -201,7 +201,7 @@ func (m *member) capacity(plainLoad float64, now time.Time) float64 {
 		}
 		bears = min(bears, max(0, supply.Bears()/m.sharers()-m.stray))
 	}
-	if learned := m.Account.Learned().PerS(); learned > 0 {
+	if learned := m.learned(); learned > 0 {
 		bears = min(bears, max(0, learned/m.sharers()-m.stray))
 	}
 	if math.IsInf(bears, 1) {

@@ -57,7 +57,7 @@ func (m *member) weigh(now time.Time) {
 			allowed = min(allowed, supply.Rate()-(stray+catchUp(supply, reserve, followTime(m.Policy)))/(1-reserve))
 		}
 	}
-	switch learned := m.Account.Learned().PerS(); {
+	switch learned := m.learned(); {
 	case learned > 0 && (len(quotas) == 0 || !quotas[0].IsLevel()):
 		full = min(full, learned)
 	case len(quotas) == 0 && m.pool.mostLearned > 0:
@@ -142,3 +142,6 @@ func (m *member) nextWeight(s publishedState, now time.Time) weight {
 	m.weighedAt = now
 	return m.weight
 }
+
+// learned is the member's learned rate. After one burst that may be only a loose bound, so it stays near what the member has served.
+func (m *member) learned() float64 { return min(m.Account.Learned().PerS(), untried*m.busiest) }

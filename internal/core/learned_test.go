@@ -53,6 +53,7 @@ func TestAFalseRateIsOutgrownByTrafficThatFollowsTheWeights(t *testing.T) {
 	for owed, until := 0.0, s.now.Add(30*time.Minute); s.now.Before(until); {
 		a, b := s.record("a"), s.record("b")
 		if len(a.Quotas) == 0 {
+			s.script(t, "wait 10s; want a b advertise weight=; writes any; wait 1h; writes 0")
 			return
 		}
 		var n float64

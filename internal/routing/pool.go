@@ -44,6 +44,8 @@ type member struct {
 	// weight is the live one. The published one last changed at weighedAt.
 	weight    weight
 	weighedAt time.Time
+	// learnedWeight is true if its last weight rested on learned rates alone. Unlike any other, that is taken back once it is unknown.
+	learnedWeight bool
 	// published is the last record decided or adopted. announced is false until Decide has returned one.
 	published publishedState
 	announced bool

@@ -65,6 +65,7 @@ func (m *member) weigh(now time.Time) {
 		full = max(m.pool.mostLearned, untried*m.busiest)
 	}
 	if !math.IsInf(full, 1) {
+		m.learnedWeight = len(quotas) == 0
 		allowed = max(min(allowed, full)*(1-m.traffic.Failed), full*leastWeight)
 		m.weight = weight{roundWeight(allowed / m.sharers()), roundWeight(full / m.sharers())}
 	}
@@ -125,7 +126,7 @@ func (m *member) clientsWeight(usual float64) float64 {
 func (m *member) weightDue(s publishedState) time.Time {
 	differs := func(a, b float64) bool { return max(a, b) > weightStep*min(a, b) }
 	published := m.published.weight
-	if m.weight.now == 0 || s.routing == guard.Withhold || s.leaving || !differs(m.weight.now, published.now) && !differs(m.weight.full, published.full) {
+	if m.weight.now == 0 && !m.learnedWeight || s.routing == guard.Withhold || s.leaving || !differs(m.weight.now, published.now) && !differs(m.weight.full, published.full) {
 		return time.Time{}
 	}
 	return m.weighedAt.Add(weightEvery)

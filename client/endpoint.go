@@ -14,7 +14,7 @@ import (
 const maxRedirects = 10
 
 var (
-	credentialHeader = regexp.MustCompile(`(?i)auth|cookie|key$|token|secret|organi[sz]ation|project`)
+	credentialHeader = regexp.MustCompile(`(?i)auth|cookie|api-?key|key$|token|secret|organi[sz]ation|project`)
 	notCredential    = regexp.MustCompile(`(?i)(idempotency|websocket)-key$`)
 	queryValue       = regexp.MustCompile(`=[^&]+`)
 	keyHeader        = regexp.MustCompile(`(?i)^(x-|x-goog-)?api-key$`)

@@ -7,7 +7,7 @@ import { URL } from "node:url";
 /** @typedef {RequestInit & {method: string, headers: Headers}} Outgoing */
 /** @typedef {{base: typeof fetch, keys: string[], rest: string, request: Outgoing}} Sending `keys` are those of all the endpoints. */
 
-const CREDENTIAL_HEADER = /auth|cookie|(?<!idempotency-)key$|token|secret|organi[sz]ation|project/i;
+const CREDENTIAL_HEADER = /auth|cookie|api-?key|(?<!idempotency-)key$|token|secret|organi[sz]ation|project/i;
 const KEY_HEADERS = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
 const REDIRECTS = new Set([301, 302, 303, 307, 308]);
 const MAX_REDIRECTS = 10;

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 
 import httpx
 
-_CREDENTIAL = re.compile(rb"(?i)auth|cookie|(?<!idempotency-)key$|token|secret|organi[sz]ation|project")
+_CREDENTIAL = re.compile(rb"(?i)auth|cookie|api-?key|(?<!idempotency-)key$|token|secret|organi[sz]ation|project")
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
 

@@ -16,6 +16,8 @@ from typing import TypeVar, cast
 import httpcore
 import httpx
 
+from . import _tcp
+
 T = TypeVar("T")
 Job = Callable[[], Coroutine[None, None, None]]
 # The daemon is reached through httpx's pool alone, which spares each call two of its requests and responses.
@@ -128,7 +130,11 @@ class Asyncio:
         loop = asyncio.get_running_loop()
         if loop not in self._pools:
             pool = httpcore.AsyncConnectionPool(
-                self._tls, max_connections=None, max_keepalive_connections=_IDLE_CONNECTIONS, keepalive_expiry=_IDLE_S
+                self._tls,
+                max_connections=None,
+                max_keepalive_connections=_IDLE_CONNECTIONS,
+                keepalive_expiry=_IDLE_S,
+                network_backend=None if self._tls else _tcp.Backend(),
             )
             self._pools[loop] = pool, self._until_shutdown(loop)
             await anext(self._pools[loop][1])

@@ -75,6 +75,9 @@ func (t *Transport) accept(service string, answer RouteAnswer) (id string, endpo
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.downSince, t.warned = time.Time{}, false
+	if t.budget == nil {
+		t.budget, t.granted = map[string]*bool{}, map[string]map[string]Endpoint{}
+	}
 	t.budget[service] = answer.Budget
 	if len(answer.Grants) == 0 {
 		return "", Endpoint{}, &NoRoomError{service, answer.Placement}

@@ -169,7 +169,7 @@ func (c *call) watch(resp *http.Response) io.ReadCloser {
 	if stream {
 		c.renew()
 	}
-	stored := func(id string) { c.t.makers.Add(id, c.id) }
+	stored := func(id string) { c.t.makers.put(id, c.id) }
 	w := &watched{ReadCloser: resp.Body, call: c, meter: meter{stream: stream, json: strings.Contains(mediaType, "json"), stored: stored, usage: map[string]float64{}}}
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -88,13 +88,12 @@ func (t *Transport) tiedTo(home, rest string, body object) string {
 	if match := responsePath.FindStringSubmatch(rest); match != nil {
 		response = match[1]
 	}
-	maker, _ := t.makers.Get(response)
+	maker := t.makers.get(response)
 	// Vercel's SDK sends earlier answers by reference. For those of another process, the session is a better guess than home.
 	items, _ := body["input"].([]any)
 	for _, item := range items {
 		if id, _ := field(item, "id").(string); field(item, "type") == "item_reference" || field(item, "type") == "reasoning" {
-			other, _ := t.makers.Get(id)
-			maker = cmp.Or(maker, other)
+			maker = cmp.Or(maker, t.makers.get(id))
 		}
 	}
 	if maker == "" && (response != "" || refersToStored(body)) {

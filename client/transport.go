@@ -13,8 +13,6 @@ import (
 	"sync"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/capsync/capsync/guard"
 )
 
@@ -25,7 +23,6 @@ const BaseURL = "https://capsync.invalid/"
 const (
 	defaultWait = "1m"
 	maxTries    = 10
-	remembered  = 10_000
 	// retryCountHeader is sent by OpenAI's and Anthropic's SDKs.
 	retryCountHeader = "X-Stainless-Retry-Count"
 )
@@ -57,10 +54,9 @@ type Transport struct {
 	// Logger is told when the daemon goes down, and of lost reports. Nil means slog.Default.
 	Logger *slog.Logger
 
-	setUp sync.Once
 	// makers has the endpoint that made each stored response, and failed those on which a request has failed.
-	makers *lru.Cache[string, string]
-	failed *lru.Cache[string, []string]
+	makers recent[string]
+	failed recent[[]string]
 
 	mu sync.Mutex
 	// budget and granted are what the daemon has said of each service.
@@ -72,11 +68,6 @@ type Transport struct {
 
 // RoundTrip returns at the response's headers, so a stream is not held back. It repeats a refusal, and a request that never left.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	t.setUp.Do(func() {
-		t.makers, _ = lru.New[string, string](remembered) // it fails only for a size of 0
-		t.failed, _ = lru.New[string, []string](remembered)
-		t.budget, t.granted = map[string]*bool{}, map[string]map[string]Endpoint{}
-	})
 	home, rest, listed := t.home(req)
 	if !listed {
 		return cmp.Or(t.Base, http.DefaultTransport).RoundTrip(req)
@@ -121,9 +112,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // try sends until an outcome is the SDK's to handle. The SDK's own retry of it has the same fingerprint.
 func (t *Transport) try(req *http.Request, rest string, ask RouteRequest, tied, fingerprint string) (*http.Response, error) {
-	if avoid, ok := t.failed.Get(fingerprint); ok && req.Header.Get(retryCountHeader) != "0" {
+	if avoid := t.failed.get(fingerprint); avoid != nil && req.Header.Get(retryCountHeader) != "0" {
 		ask.Avoid = slices.Compact(slices.Sorted(slices.Values(slices.Concat(ask.Avoid, avoid))))
-		t.failed.Remove(fingerprint)
+		t.failed.put(fingerprint, nil)
 	}
 	deadline := time.Now().Add(ask.WaitDuration())
 	for tries := 1; ; tries++ {
@@ -132,7 +123,7 @@ func (t *Transport) try(req *http.Request, rest string, ask RouteRequest, tied, 
 			return refuse(req, err)
 		}
 		next := append(slices.Clone(ask.Avoid), c.id)
-		c.failed = func() { t.failed.Add(fingerprint, next) }
+		c.failed = func() { t.failed.put(fingerprint, next) }
 		resp, unsent, err := c.send(req, rest)
 		again := unsent || err == nil && isRefusal(resp)
 		// The daemon keeps callers from an endpoint that refused, if it hears of that.
@@ -144,7 +135,7 @@ func (t *Transport) try(req *http.Request, rest string, ask RouteRequest, tied, 
 		if !again || left <= 0 || tries == maxTries || tied != "" || req.Context().Err() != nil || req.Body != nil && req.GetBody == nil {
 			return resp, err
 		}
-		t.failed.Remove(fingerprint) // the SDK will not see this one
+		t.failed.put(fingerprint, nil) // the SDK will not see this one
 		if err == nil {
 			resp.Body.Close()
 		}

@@ -105,3 +105,14 @@ func TestARequestWithNoEndpointAndNoNeedSaysWhatToDo(t *testing.T) {
 		t.Errorf("the error is %v", err)
 	}
 }
+
+func TestWhatATransportRemembersIsBounded(t *testing.T) {
+	var r recent[int]
+	const keys = 5*recentKeys + 1
+	for i := range keys {
+		r.put(fmt.Sprint(i), i)
+	}
+	if oldest := keys - recentKeys; r.get(fmt.Sprint(oldest)) != oldest || len(r.newer)+len(r.older) > 2*recentKeys {
+		t.Errorf("it keeps %d keys, and has %d for %d", len(r.newer)+len(r.older), r.get(fmt.Sprint(oldest)), oldest)
+	}
+}

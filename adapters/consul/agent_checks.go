@@ -70,7 +70,7 @@ func (a *agent) write(ctx context.Context, v *view) {
 
 // put stores a record. An update reaches the catalog at once only if it changes
 // the status, and registering can't set the output. But registering sends the
-// latest output along, provided that something in the definition differs.
+// latest output along, provided that something in the definition differs. So a change takes two Raft writes.
 func (a *agent) put(ctx context.Context, c change) error {
 	check := api.AgentCheck{CheckID: checkID(c.key.ID), ServiceID: c.key.ID, Status: c.put.Status, Notes: c.put.Notes, Output: c.put.Output}
 	var err error

@@ -41,7 +41,7 @@ func TestScreenshot(t *testing.T) {
 
 	p := open(t, "http://"+d.Addr+"/?service=api")
 	p.prefer("dark")
-	p.resize(1440, 1020)
+	p.resize(1440, 988)
 	p.shows(".row[data-state=withheld]", "api-3")
 	p.check(os.WriteFile("../../docs/status-page.png", testbed.Must(p.page.Screenshot(false, nil)), 0o644))
 }

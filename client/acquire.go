@@ -10,15 +10,21 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/capsync/capsync/guard"
 )
 
-// acquire waits for room. A call that is tied to an endpoint goes there whatever is granted.
+// tiedPause is between the asks of a tied call. The daemon grants another endpoint if it expects no room on the call's own.
+const tiedPause = 500 * time.Millisecond
+
+// acquire waits for room. A call that is tied to an endpoint takes no grant for another.
 func (t *Transport) acquire(ctx context.Context, ask RouteRequest, tied string) (*call, error) {
 	if tied != "" {
 		ask.Avoid = slices.DeleteFunc(slices.Sorted(maps.Keys(t.Endpoints)), func(id string) bool { return id == tied })
 	}
 	c := &call{t: t, ctx: ctx, need: ask.Need}
-	answer, err := t.route(ctx, ask)
+	deadline := time.Now().Add(ask.WaitDuration())
+	answer, err := t.route(ctx, ask, deadline)
 	switch {
 	case err != nil && ctx.Err() == nil && isDown(err) && !t.FailWhenDown:
 		if c.id, c.endpoint, err = t.fallback(ask, err); tied != "" {
@@ -29,13 +35,19 @@ func (t *Transport) acquire(ctx context.Context, ask RouteRequest, tied string) 
 		return nil, fmt.Errorf("ask capsync for room in %q: %w", ask.Service, err)
 	}
 	c.id, c.endpoint, err = t.accept(ask.Service, answer)
-	if elsewhere := tied != "" && c.id != "" && c.id != tied; err != nil || elsewhere {
+	elsewhere := tied != "" && c.id != "" && c.id != tied
+	if err != nil || elsewhere {
 		t.report(ctx, Report{Reservation: answer.Reservation, Unsent: true, Inconclusive: true})
-		if !elsewhere {
-			return nil, err
-		}
-		c.id, c.endpoint, c.report = tied, t.Endpoints[tied], Report{Service: ask.Service, ResourceID: tied}
-		return c, nil
+	}
+	switch left := time.Until(deadline) - tiedPause; {
+	case elsewhere && left > 0 && pause(ctx, tiedPause):
+		ask.Wait = left.String()
+		return t.acquire(ctx, ask, tied)
+	case elsewhere:
+		why := fmt.Sprintf("only %q has what the call refers to, and it was not granted", tied)
+		return nil, cmp.Or[error](ctx.Err(), &NoRoomError{ask.Service, guard.Placement{Directive: guard.Directive{Action: guard.ActionDefer, Why: why}}})
+	case err != nil:
+		return nil, err
 	}
 	c.report.Reservation = answer.Reservation
 	if slices.Contains(answer.Knows, "open") {
@@ -46,8 +58,7 @@ func (t *Transport) acquire(ctx context.Context, ask RouteRequest, tied string) 
 }
 
 // route asks again through the start of an outage, with what is left of the wait.
-func (t *Transport) route(ctx context.Context, ask RouteRequest) (RouteAnswer, error) {
-	deadline := time.Now().Add(ask.WaitDuration())
+func (t *Transport) route(ctx context.Context, ask RouteRequest, deadline time.Time) (RouteAnswer, error) {
 	bounded, cancel := context.WithDeadline(ctx, deadline.Add(answerGrace))
 	defer cancel()
 	for {
@@ -55,7 +66,7 @@ func (t *Transport) route(ctx context.Context, ask RouteRequest) (RouteAnswer, e
 		if !isDown(err) || ctx.Err() != nil {
 			return answer, err
 		}
-		if time.Since(t.noteDown(time.Now())) >= answerGrace || time.Until(deadline) <= retryPause || !pause(ctx) {
+		if time.Since(t.noteDown(time.Now())) >= answerGrace || time.Until(deadline) <= retryPause || !pause(ctx, retryPause) {
 			return answer, cmp.Or(ctx.Err(), err)
 		}
 		ask.Wait = max(0, time.Until(deadline)).String()

@@ -133,7 +133,7 @@ func (c *call) end(ending func(*Report)) {
 
 // report says whether the daemon answered. It does nothing for a call that the daemon knows nothing of.
 func (t *Transport) report(ctx context.Context, report Report) bool {
-	if report.Reservation == "" && (report.ResourceID == "" || report.Status == 0) {
+	if report.Reservation == "" {
 		return false
 	}
 	start := time.Now()

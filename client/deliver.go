@@ -28,7 +28,7 @@ func (c *Client) Deliver(ctx context.Context, report Report) (ReportAnswer, erro
 	defer cancel()
 	for {
 		answer, err := c.Report(ctx, report)
-		if !isDown(err) || report.Open || !pause(ctx) {
+		if !isDown(err) || report.Open || !pause(ctx, retryPause) {
 			return answer, err
 		}
 	}
@@ -54,11 +54,11 @@ func isDown(err error) bool {
 }
 
 // pause waits before a retry. It is false if ctx ends first.
-func pause(ctx context.Context) bool {
+func pause(ctx context.Context, length time.Duration) bool {
 	select {
 	case <-ctx.Done():
 		return false
-	case <-time.After(retryPause):
+	case <-time.After(length):
 		return true
 	}
 }

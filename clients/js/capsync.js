@@ -68,6 +68,8 @@ import { readOutcome } from "./outcome.js";
 // How long the daemon may take beyond a wait before it counts as down, and how long it then has to come back.
 const GRACE_MS = 5000;
 const RETRY_PAUSE_MS = 100;
+// This is between the asks of a tied call. The daemon grants another endpoint if it expects no room on the call's own.
+const TIED_PAUSE_MS = 500;
 const DEFAULT_RESERVE = "30s";
 // A delayed report still arrives, and one that its service doesn't take has ended the reservation.
 const NO_LOSS = ["delayed", "reports_off"];
@@ -207,11 +209,12 @@ export class Capsync {
   }
 
   /**
-   * @param {Task} task @param {string} [tied] The endpoint that the call must go to, whatever is granted.
+   * @param {Task} task @param {string} [tied] The only endpoint that can serve the call.
    * @returns {Promise<import("./call.js").Place>}
    */
   async #place(task, tied) {
     const { service } = task;
+    const deadline = performance.now() + milliseconds(task.wait);
     const own = tied && { id: tied, endpoint: /** @type {Endpoint} */ (this.#endpoints.get(tied)) };
     let answer;
     try {
@@ -230,7 +233,10 @@ export class Capsync {
     const handBack = () => report({ status: 0, unsent: true, inconclusive: true });
     if (own && id !== tied) {
       await handBack();
-      return { ...own, report: async (fields) => fields.status > 0 && this.#report({ service, resource_id: tied, ...fields }) };
+      const left = Math.floor(deadline - performance.now() - TIED_PAUSE_MS);
+      if (left > 0) return this.#place({ ...task, wait: await sleep(TIED_PAUSE_MS, `${left}ms`, { signal: task.signal }) }, tied);
+      const why = `only ${JSON.stringify(tied)} has what the call refers to, and it was not granted`;
+      throw new NoRoomError(service, { discovery_capacity_directive: { action: "defer", why } });
     }
     if (endpoint?.url.replace(/\/+$/, "") !== url.replace(/\/+$/, "")) {
       await handBack();

@@ -15,6 +15,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/capsync/capsync/guard"
@@ -276,6 +277,27 @@ var withRawRequests = map[string]func(*pair){
 		p.says("says 429")
 		p.went(2, 0)
 	},
+	"takes no grant for another endpoint than the one that has its file": func(p *pair) {
+		p.tell("home", http.StatusTooManyRequests, map[string]string{"Retry-After": "40"})
+		p.Options.Wait = "50ms"
+		p.post("/responses", `{"input": [{"type": "input_file", "file_id": "file-1"}]}`)
+		p.fails("has what the call refers to")
+		p.went(0, 0)
+		p.ended("0 unsent inconclusive")
+	},
+	"asks again until the endpoint that has its file is granted": func(p *pair) {
+		p.older.Store(true) // it grants away, whatever is to be avoided
+		p.post("/responses", `{"input": [{"type": "input_file", "file_id": "file-1"}]}`)
+		var other sync.WaitGroup
+		other.Go(func() {
+			_ = testbed.Await(testbed.Patience, func() error { return p.endingsAre("0 unsent inconclusive.*") }) // checked below
+			p.tell("away", http.StatusTooManyRequests, map[string]string{"Retry-After": "40"})
+		})
+		defer other.Wait()
+		p.answered()
+		p.went(1, 0)
+		p.ended("(0 unsent inconclusive; )+" + p.stated())
+	},
 	"follows a response to the endpoint that has it": func(p *pair) {
 		p.post("/responses", `{"input": "private", "stream": true}`)
 		p.says("resp_away1")
@@ -380,14 +402,6 @@ var withRawRequests = map[string]func(*pair){
 		p.says(lastWords)
 		if asks, reports := p.asks(), p.allReports(); len(asks) != 1 || len(reports) != 1 || lacksHeaders(reports[0]) {
 			p.Errorf("asked %+v, and reported %+v", asks, reports)
-		}
-		// It can't be asked for home, so its grant is handed back.
-		p.post("/responses", `{"conversation": "conv_1", "input": "private"}`)
-		p.answered()
-		p.went(1, 1)
-		p.ended(served, "0 unsent inconclusive", p.stated())
-		if last := p.lastReports()[2]; last.Service != service || last.ResourceID != "home" {
-			p.Errorf("reported %+v", last)
 		}
 	},
 	"goes on when the daemon is downgraded": func(p *pair) {

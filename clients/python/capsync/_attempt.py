@@ -20,10 +20,10 @@ _SOON_S = 0.02
 
 
 class Attempt:
-    """Renews a reservation until `end`. `name` holds the fields by which reports name the call, if they can."""
+    """Renews a reservation until `end`. A call without one is not reported."""
 
-    def __init__(self, daemon: Daemon, io: IO, room: Room, name: Fields, reserve_s: float) -> None:
-        self._daemon, self.io, self._name = daemon, io, name
+    def __init__(self, daemon: Daemon, io: IO, room: Room, reserve_s: float) -> None:
+        self._daemon, self.io, self._reservation = daemon, io, room.reservation
         self._renewable = room.renewable
         self._sent = time.monotonic()
         self._ended = False
@@ -44,7 +44,8 @@ class Attempt:
         forgotten = time.monotonic() - self.unread_since > _MOST_RESERVES_UNREAD * self._reserve_s
         if self._renewable and not self._ended and not forgotten:
             headers, self._headers = self._headers, {}
-            if not await self._daemon.renew(self.io, {**self._name, "status": self._status, "headers": headers}):
+            report = {"reservation": self._reservation, "status": self._status, "headers": headers}
+            if not await self._daemon.renew(self.io, report):
                 self._headers = headers or self._headers
 
     async def end(self, fields: Fields) -> None:
@@ -57,11 +58,8 @@ class Attempt:
 
     async def _report(self, fields: Fields) -> None:
         await self.renewals.settle()  # an open report must not come after the last
-        report = {**self._name, "status": self._status, "headers": self._headers, **fields}
-        if "resource_id" in report:
-            report["age_s"] = self.age_s()
-        # With no reservation to end, a report needs an answer to tell of.
-        if "reservation" in report or (self._name and report["status"]):
+        if self._reservation:
+            report = {"reservation": self._reservation, "status": self._status, "headers": self._headers, **fields}
             await self._daemon.report(self.io, report)
 
 

@@ -17,6 +17,7 @@ from . import _endpoints, _outcome, _request
 from ._attempt import Attempt, Body
 from ._daemon import TURNED_DOWN, Daemon, Fields, Room
 from ._endpoints import Target
+from ._errors import NoRoomError
 from ._io import IO
 from ._wire import Options, seconds
 
@@ -30,6 +31,8 @@ _MODEL_CALL = re.compile(
 _OF_A_RESPONSE = re.compile(r"[^?]*/responses/([^/?]+)")
 _DEFAULT_WAIT, _DEFAULT_RESERVE = "1m", "30s"
 _MOST_TRIES = 10
+# This is between the asks of a tied call. The daemon grants another endpoint if it expects no room on the call's own.
+_TIED_PAUSE_S = 0.5
 _REFUSAL_BYTES = 2048
 
 
@@ -108,13 +111,20 @@ class Router:
         return {"need": call.need, "wait": _DEFAULT_WAIT, **self.options}
 
     async def _send_tied(self, call: _Call, owner: Target) -> tuple[httpx.Response, Body | None]:
-        """Only `owner` can serve the call. It asks all the same, so that a budget binds it."""
+        """Only `owner` can serve the call. It takes no grant for another, so that the quotas of `owner` bind it."""
         others = self.daemon.targets.keys() - {owner.id}
-        room = await self.daemon.acquire(self.io, self.service, self._fields(call), others)
-        if room.target is owner or not room.reservation:
-            return await self._attempt(call, Room(owner, room.reservation, room.renewable))
-        await self.daemon.report(self.io, {"reservation": room.reservation, **TURNED_DOWN})
-        return await self._attempt(call, Room(owner), {"service": self.service, "resource_id": owner.id})
+        fields = self._fields(call)
+        deadline = time.monotonic() + seconds(fields["wait"])
+        while True:
+            room = await self.daemon.acquire(self.io, self.service, fields, others)
+            if room.target is owner or not room.reservation:
+                return await self._attempt(call, Room(owner, room.reservation, room.renewable))
+            await self.daemon.report(self.io, {"reservation": room.reservation, **TURNED_DOWN})
+            if (left := deadline - time.monotonic() - _TIED_PAUSE_S) <= 0:
+                why = f"only {owner.id!r} has what the call refers to, and it was not granted"
+                raise NoRoomError(self.service, {"discovery_capacity_directive": {"action": "defer", "why": why}})
+            await self.io.sleep(_TIED_PAUSE_S)
+            fields = {**fields, "wait": f"{left:.3f}s"}
 
     async def _send_anywhere(self, call: _Call, fields: Fields) -> tuple[httpx.Response, Body | None]:
         """Repeat only what can't have been billed: a refusal, or a request that never left."""
@@ -140,16 +150,15 @@ class Router:
                     call.avoid.add(room.target.id)
             fields = {**fields, "wait": f"{max(0, deadline - time.monotonic()):.3f}s"}
 
-    async def _attempt(self, call: _Call, room: Room, name: Fields | None = None) -> tuple[httpx.Response, Body | None]:
+    async def _attempt(self, call: _Call, room: Room) -> tuple[httpx.Response, Body | None]:
         def failed() -> None:
             self.memory.failures.put(call.fingerprint(), call.avoid | {room.target.id})
 
         def made(response_id: str) -> None:
             self.memory.responses.put(response_id, room.target)
 
-        name = name or ({"reservation": room.reservation} if room.reservation else {})
         reserve_s = seconds(self.options.get("reserve")) or seconds(_DEFAULT_RESERVE)
-        attempt = Attempt(self.daemon, self.io, room, name, reserve_s)
+        attempt = Attempt(self.daemon, self.io, room, reserve_s)
         response = None
         try:
             response = await self._follow(call, room.target)

@@ -41,10 +41,10 @@ func hiddenCases() []scenario {
 	}
 	const short, minute = 5 * time.Second, time.Minute
 	return slices.Concat(
-		hidden("seconds", "85 in 5 s", limited.Config{Limit: 85, Window: short, NoFigures: true}, warmUp*short, quick(16, (warmUp+24)*short), 1, 90),
+		inWave(2, hidden("seconds", "85 in 5 s", limited.Config{Limit: 85, Window: short, NoFigures: true}, warmUp*short, quick(16, (warmUp+24)*short), 1, 90)...),
 		hidden("minute", "60 a minute", limited.Config{Limit: 60, Window: minute, NoFigures: true}, warmUp*minute, slow(8, (warmUp+3)*minute), 3, 85),
-		hidden("stated", "600 a minute stated, 10 a second enforced", limited.Config{Limit: 600, Window: minute, PerSecond: 10},
-			warmUp*time.Second, slow(40, warmUp*time.Second+3*minute), 3, 85),
+		inWave(2, hidden("stated", "600 a minute stated, 10 a second enforced", limited.Config{Limit: 600, Window: minute, PerSecond: 10},
+			warmUp*time.Second, slow(40, warmUp*time.Second+3*minute), 3, 85)...),
 	)
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/capsync/capsync/e2e/routing/report"
 	"github.com/capsync/capsync/internal/testbed"
@@ -27,8 +28,20 @@ type scenario struct {
 	// name selects it with -bench, after its section.
 	name   string
 	setups []setup
+	// wave is when it starts, from 0 to 2. The cases that keep the machine busy are spread over the waves.
+	wave int
 	// run starts the servers, sends the load and gives the trial its figures.
 	run func(*trial)
+}
+
+// waveEvery is about how long a busy case lasts.
+const waveEvery = 170 * time.Second
+
+func inWave(wave int, cases ...scenario) []scenario {
+	for i := range cases {
+		cases[i].wave = wave
+	}
+	return cases
 }
 
 // onEachKind is a case on fixed windows, token buckets and sliding windows.
@@ -44,26 +57,31 @@ func onEachKind(section, name, title string, setups []setup, run func(*trial, li
 	return cases
 }
 
-// BenchmarkLimits runs what -bench selects, as in Limits/hidden/minute-fixed/capsync. The trials mostly sleep, so all run at once.
+// BenchmarkLimits runs what -bench selects, as in Limits/hidden/minute-fixed/capsync. The trials mostly sleep, so they run side by side.
 func BenchmarkLimits(b *testing.B) {
 	testbed.Must(capsyncbed.Binary())
-	cases := slices.Concat(hiddenCases(), poolCases(), changeCases(), faultCases(), slotCases(), queueCases())
+	cases := slices.Concat(hiddenCases(), poolCases(), inWave(1, changeCases()...), faultCases(), slotCases(), queueCases())
 	trials := make([][]*trial, len(cases))
+	var waves []int
 	for i, s := range cases {
 		for _, under := range s.setups {
 			name := s.Section + "/" + s.name + "/" + under.id
 			// Sub-benchmarks can't run at one time, so this one only tells whether it was asked for.
 			b.Run(name, func(sub *testing.B) {
 				sub.ReportMetric(0, "ns/op")
+				waves = append(waves, s.wave)
 				trials[i] = append(trials[i], &trial{TB: &testbed.Scope{TB: b, Label: name}, setup: under})
 			})
 		}
 	}
+	slices.Sort(waves)
+	waves = slices.Compact(waves)
 	var running sync.WaitGroup
 	for i, s := range cases {
 		for _, t := range trials[i] {
 			running.Go(func() {
 				defer t.TB.(*testbed.Scope).Close()
+				time.Sleep(time.Duration(slices.Index(waves, s.wave)) * waveEvery)
 				s.run(t)
 				t.finished = true
 			})

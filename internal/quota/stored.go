@@ -105,7 +105,7 @@ func (b *Book) ToStore(final bool, now time.Time) map[string]Count {
 			all[c.countName()] = stored
 		}
 	}
-	b.unsaved = false
+	b.promised, b.unsaved = b.Promised(now), false
 	return all
 }
 

@@ -93,11 +93,29 @@ func TestNoOrderOfLateAnswersLeavesAnInstanceUnused(t *testing.T) {
 	}
 }
 
-func TestSlowRefusalsTeachNothing(t *testing.T) {
+func TestAnOutageOfSlowRefusalsTeachesNothing(t *testing.T) {
 	t.Parallel()
-	s := script(t, "unprobed; add a; report a")
-	for range 10 {
-		s.script(t, "ask requests=1 wait=1m as=x; wait 10s; ask requests=1 wait=1m as=y; wait 2s; settle x status=429; wait 2s; settle y status=429; wait 10s")
+	for seed := range uint64(30) {
+		r, s := rand.New(rand.NewPCG(seed, 1)), script(t, "unprobed; add a")
+		s.callFor(t, 20*time.Second)
+		// Four callers ask again as soon as they are refused, which takes from 0.5 to 1.3 s.
+		var refusedAt [4]time.Time
+		for step := range 400 {
+			for i := range refusedAt {
+				switch name := fmt.Sprint("x", i); {
+				case step == 0:
+					s.script(t, "ask requests=1 wait=1m as="+name)
+				case len(s.named[name].Answer.Grants) == 0:
+				case refusedAt[i].IsZero():
+					refusedAt[i] = s.now.Add(time.Duration(500+r.IntN(800)) * time.Millisecond)
+				case s.now.After(refusedAt[i]):
+					refusedAt[i] = time.Time{}
+					s.script(t, "settle "+name+" status=429; ask requests=1 wait=1m as="+name)
+				}
+			}
+			if s.wait(50 * time.Millisecond); len(s.record("a").Quotas) > 0 {
+				t.Fatalf("seed %d: it has learned %+v", seed, s.record("a").Quotas)
+			}
+		}
 	}
-	s.script(t, "want a advertise quotas=")
 }

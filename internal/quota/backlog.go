@@ -51,7 +51,7 @@ func (l *Learned) inOrder(o outcome, now time.Time) {
 func (in *Instance) Learn(r guard.Reading, c Call, now time.Time) {
 	l := in.Account.ledger.learner()
 	if r.State != guard.Throttled || r.Answered {
-		if !r.Sent().Before(l.refusedAt) {
+		if l.succeeded = l.succeeded || r.Sent().After(l.refusedSince); !r.Sent().Before(l.refusedAt) {
 			l.bore = max(l.bore, c.atOnce)
 		}
 		return

@@ -26,6 +26,9 @@ type history struct {
 	// It has refused from refusedSince to refusedAt, and asks to wait until waitUntil. It has no room before until, as that may be rounded up.
 	refusedSince, refusedAt, waitUntil, until time.Time
 	servedAtRefusal                           float64
+	// succeeded is true once a call from after refusedSince is known to have been served. The first since refusedAt was sent at triedAt.
+	succeeded bool
+	triedAt   time.Time
 	// A run of successes lasts from one refusal to the next. The last that has ended began at began, and the next at next.
 	began, next mark
 	// Rates are measured from the start of some run, and will be from that of a later one once that makes a sample.
@@ -47,6 +50,7 @@ func (m mark) perSUntil(later mark) float64 {
 func (h *history) add(n float64, wantedAt, now time.Time) {
 	m := mark{now, h.last.served, h.last.idle}
 	if h.last.served <= h.servedAtRefusal {
+		h.triedAt = now
 		// There may have been room for a while: a stated wait is rounded up, and any other is a guess.
 		h.next = mark{now.Add(-max(h.waitUntil.Sub(h.until), min(now.Sub(h.until)/2, h.overhang()))), m.served, m.idle}
 	}
@@ -62,13 +66,15 @@ func (h *history) add(n float64, wantedAt, now time.Time) {
 }
 
 // endRun takes a refusal, of which so much was added when it was granted, and reports whether it is the first since a success.
-func (h *history) endRun(added float64, waitUntil, now time.Time) (first bool) {
+func (h *history) endRun(added float64, o outcome, now time.Time) (first bool) {
 	sample := unpacedSample
 	if added > 0 {
 		h.last.served, sample = h.last.served-added, pacedSample
 	}
-	if first = h.last.served > h.servedAtRefusal; first {
-		h.began, h.refusedSince = h.next, now
+	// A grant counts as served until it is refused. So either one must have been seen to succeed, or the first must have had ample time to be refused.
+	recovered := added == 0 || h.succeeded || o.sentAt.Sub(h.triedAt) > 2*now.Sub(o.sentAt)
+	if first = h.last.served > h.servedAtRefusal && (recovered || h.refusedAt.IsZero()); first {
+		h.began, h.refusedSince, h.succeeded = h.next, now, false
 		if h.later.at.IsZero() || h.last.served-h.began.served >= sample {
 			h.later = h.began
 		}
@@ -79,7 +85,7 @@ func (h *history) endRun(added float64, waitUntil, now time.Time) (first bool) {
 		}
 	}
 	h.servedAtRefusal, h.refusedAt = h.last.served, now
-	h.waitUntil, h.until = timetable.Latest(now, waitUntil), timetable.Latest(now, waitUntil.Add(-limiter.Rounding))
+	h.waitUntil, h.until = timetable.Latest(now, o.until), timetable.Latest(now, o.until.Add(-limiter.Rounding))
 	return first
 }
 

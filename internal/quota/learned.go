@@ -151,7 +151,7 @@ func (l *Learned) forgetRate() { l.perS, l.bound = 0, math.Inf(1) }
 
 func (l *Learned) refuse(o outcome, c Call, now time.Time) {
 	underWay := o.sentAt.Before(l.refusedAt)
-	first := l.endRun(c.size, o.until, now)
+	first := l.endRun(c.size, o, now)
 	if first {
 		l.beginBout(c.size > 0)
 	}

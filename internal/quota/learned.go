@@ -128,8 +128,8 @@ func (l *Learned) send(n float64, wantedAt, now time.Time) {
 	}
 	// Soon after a refusal, a gap of a few requests' time is no lull, whether or not anybody waited.
 	busyAt := wantedAt
-	if l.last.served-l.servedAtRefusal < pacedSample {
-		busyAt = timetable.Earliest(wantedAt, now.Add(-limiter.Seconds(3/l.perS)))
+	if l.last.served-l.servedAtRefusal < unpacedSample {
+		busyAt = timetable.Earliest(wantedAt, now.Add(-limiter.Seconds(5/l.perS)))
 	}
 	l.add(n, busyAt, now)
 	elapsed := now.Sub(l.creditAt)
@@ -150,10 +150,11 @@ func (l *Learned) send(n float64, wantedAt, now time.Time) {
 func (l *Learned) forgetRate() { l.perS, l.bound = 0, math.Inf(1) }
 
 func (l *Learned) refuse(o outcome, c Call, now time.Time) {
-	underWay := o.sentAt.Before(l.refusedAt)
+	underWay, lasted := o.sentAt.Before(l.refusedAt), l.refusedAt.Sub(l.refusedSince)
 	first := l.endRun(c.size, o, now)
 	if first {
-		l.beginBout(c.size > 0)
+		// Refusals that come by chance are over at the next try.
+		l.beginBout(c.size > 0 && lasted < RefusedWithin/4)
 	}
 	if l.credit, l.creditAt = 0, now; o.explained {
 		return
@@ -190,7 +191,7 @@ func (l *Learned) refuse(o outcome, c Call, now time.Time) {
 }
 
 // beginBout takes the first refusal after some successes.
-func (l *Learned) beginBout(granted bool) {
+func (l *Learned) beginBout(byChance bool) {
 	factor := l.factor()
 	l.perS, l.borneOut = l.PerS(), l.perS > 0 && l.pressed >= l.patience/2
 	l.pace, l.boundBefore, l.bound = cmp.Or(l.perS, math.Inf(1)), l.bound, math.Inf(1)
@@ -203,7 +204,7 @@ func (l *Learned) beginBout(granted bool) {
 		if l.pressed >= unpacedSample {
 			l.steps = 0
 		}
-	case granted && l.pressed >= 1:
+	case byChance && l.pressed >= 1:
 		l.step(min(l.pace, l.boundBefore), l.last.served)
 	}
 	l.pressed = 0

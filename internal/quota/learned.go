@@ -210,15 +210,15 @@ func (l *Learned) beginBout(byChance bool) {
 	l.pressed = 0
 }
 
-// Figure is the limit as a record shows it, beside some traffic and some open calls.
-func (l *Learned) Figure(perS float64, open int) (q guard.Quota, known bool) {
+// Figure is the limit as a record shows it, with a rate of at most mostPerS, beside some traffic and some open calls.
+func (l *Learned) Figure(mostPerS, perS float64, open int) (q guard.Quota, known bool) {
 	q = guard.Quota{Name: "learned", Evidence: guard.EvidenceLearned}
 	switch windowS := time.Minute.Seconds(); {
 	case l == nil:
 	case l.Slots() > 0:
 		q.Unit, q.Limit, q.Remaining = guard.UnitConcurrency, float64(l.Slots()), float64(max(0, l.Slots()-open))
 	case l.perS > 0:
-		q.Unit, q.WindowS, q.Limit = guard.UnitRequests, &windowS, max(1, math.Round(l.PerS()*windowS))
+		q.Unit, q.WindowS, q.Limit = guard.UnitRequests, &windowS, max(1, math.Round(min(l.PerS(), mostPerS)*windowS))
 		q.Remaining = max(0, q.Limit-math.Round(perS*windowS))
 	}
 	return q, q.Limit > 0

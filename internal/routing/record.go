@@ -127,7 +127,7 @@ func (m *member) record(now time.Time) guard.Record {
 			r.Signature = guard.ReadinessProbe
 		}
 	}
-	if learned, known := m.Account.Learned().Figure(m.Traffic(now).PerS, m.Open()); known {
+	if learned, known := m.Account.Learned().Figure(m.learned(), m.Traffic(now).PerS, m.Open()); known {
 		r.Quotas = append(r.Quotas, learned)
 	}
 	r.CapacityDirective = m.directive(a, &r, now)

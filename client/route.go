@@ -53,7 +53,7 @@ type RouteAnswer struct {
 	guard.Placement
 	// Budget says whether the service has a budget, which no caller may spend blind. It is nil if the daemon doesn't say.
 	Budget *bool `json:"budget,omitempty"`
-	// Knows lists the fields that the granter takes and an older one doesn't: "session", and a report's "open".
+	// Knows lists the fields that the granter takes and an older one doesn't: "session", "avoid", and a report's "open".
 	Knows []string `json:"knows,omitempty"`
 	// Raw is the answer as a Client got it, with any fields newer than this package.
 	Raw json.RawMessage `json:"-"`
@@ -81,9 +81,9 @@ func (c *Client) Route(ctx context.Context, request RouteRequest) (RouteAnswer, 
 // RouteSession is Route for a daemon of any release. It leaves out the fields that the daemon
 // hasn't said it knows, since an older one refuses them. The first time, it asks which those are.
 func (c *Client) RouteSession(ctx context.Context, request RouteRequest) (RouteAnswer, error) {
-	knows := c.knows.Load()
+	knows, question := c.knows.Load(), RouteRequest{Service: request.Service, Task: guard.Task{Need: request.Need}, Reserve: "0s"}
 	if knows == nil && (request.Session != "" || len(request.Avoid) > 0) {
-		answer, err := c.Route(ctx, RouteRequest{Service: request.Service, Task: guard.Task{Need: request.Need}, Reserve: "0s"})
+		answer, err := c.Route(ctx, question)
 		if err != nil {
 			return answer, err
 		}
@@ -99,7 +99,10 @@ func (c *Client) RouteSession(ctx context.Context, request RouteRequest) (RouteA
 	}
 	answer, err := c.Route(ctx, request)
 	if failure, ok := errors.AsType[*Failure](err); ok && failure.StatusCode == http.StatusBadRequest && (request.Session != "" || len(request.Avoid) > 0) {
-		answer, err = c.Route(ctx, plain) // the daemon may have been downgraded
+		// Either the request is at fault, or the daemon has been downgraded.
+		if now, unasked := c.Route(ctx, question); unasked == nil && !slices.Equal(now.Knows, *knows) {
+			answer, err = c.Route(ctx, plain)
+		}
 	}
 	if err == nil {
 		c.knows.Store(new(slices.Clone(answer.Knows)))

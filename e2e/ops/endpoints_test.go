@@ -3,7 +3,10 @@ package ops
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
+
+	"github.com/tidwall/gjson"
 
 	"github.com/capsync/capsync/guard"
 	"github.com/capsync/capsync/internal/testbed"
@@ -63,7 +66,9 @@ func TestAReloadBringsTheFirstEndpointAndRemovesTheLast(t *testing.T) {
 	d.Reload(t, registry)
 	testbed.Eventually(t, "the endpoint is gone", func() error {
 		status, err := d.Get("/v1/status")
-		if err == nil && testbed.Holds(string(status), `"llm"`) == nil {
+		// The list of changes says that it went, and nothing else knows of it.
+		changes := gjson.GetBytes(status, "changes").Raw
+		if err == nil && (!strings.Contains(changes, `"gone"`) || strings.Contains(strings.Replace(string(status), changes, "", 1), `"llm"`)) {
 			err = fmt.Errorf("the status is %s", status)
 		}
 		return err

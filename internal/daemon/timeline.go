@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"context"
+	"math"
 	"slices"
 	"time"
 
@@ -91,7 +92,7 @@ func (p *pool) quotaTotals(now time.Time) (totals []guard.Quota) {
 				add(name, q.Limit, q.Limiter().Remaining(now)-q.Held(now))
 			}
 		}
-		if q, known := in.Account.Learned().Figure(in.Traffic(now).PerS, in.Open()); known {
+		if q, known := in.Account.Learned().Figure(math.Inf(1), in.Traffic(now).PerS, in.Open()); known {
 			add("learned "+q.Unit, q.Limit, q.Remaining)
 		}
 	}

@@ -38,7 +38,7 @@ test: servers race-build ## Run the tests with the race detector, installing wha
 	$(TEST) -run 'TestWorlds|TestNoOrder' ./internal/core # one goroutine each, and too slow with -race
 
 worlds: ## Judge the core on seeded worlds, and print the worst (WORLDS=1-2000, or WORLD=SEED for one's course)
-	@go test ./internal/core -v -timeout 60m -run TestWorlds $(if $(WORLD),-world $(WORLD),-worlds $(WORLDS))
+	@go test ./internal/core -v -timeout 60m -run 'TestWorlds$$' $(if $(WORLD),-world $(WORLD),-worlds $(WORLDS))
 
 test-clients: race-build ## Test the clients with real SDKs, and lint those for Python and JavaScript
 	e2e/agents/install.sh

@@ -44,10 +44,10 @@ type offer struct {
 
 // offers gives one for each of some instances that the task may go to. Those in keptFor have no room.
 func (s *Service) offers(candidates []*candidate, task guard.Task, keptFor map[*candidate]*Request, now time.Time) []offer {
-	offers, anyWorks := s.granter.offers[:0], false
+	offers, anyWorks, unpriced := s.granter.offers[:0], false, task.Need.Spends(nil)
 	for _, c := range candidates {
 		if mayTake(c.Instance, task.MaxTier, now) {
-			offers, anyWorks = append(offers, c.offer(task, nil, now)), anyWorks || !c.broken()
+			offers, anyWorks = append(offers, c.offer(task, unpriced, nil, now)), anyWorks || !c.broken()
 		}
 	}
 	for i := range offers {
@@ -88,13 +88,16 @@ func (o *offer) await(until time.Time, why cause) {
 	o.lacking = true
 }
 
-// offer works out the candidate's room. taken is what other instances have been given of the same task.
-func (c *candidate) offer(task guard.Task, taken guard.Amounts, now time.Time) offer {
+// offer works out the candidate's room. unpriced, if it is set, is what the need spends where there are no prices.
+// taken is what other instances have been given of the same task.
+func (c *candidate) offer(task guard.Task, unpriced, taken guard.Amounts, now time.Time) offer {
 	unbounded := math.Inf(1)
 	o := offer{candidate: c, class: c.Class(), fits: unbounded, holds: unbounded, budgetHolds: unbounded, serviceHolds: unbounded}
 	var buffer [4]*quota.Quota
 	quotas, named := c.QuotasFor(task.Need, buffer[:0], now), task.Need
-	task.Need = named.Spends(c.Policy.PricePerMillion)
+	if task.Need = unpriced; unpriced == nil || len(c.Policy.PricePerMillion) > 0 {
+		task.Need = named.Spends(c.Policy.PricePerMillion)
+	}
 	for _, q := range quotas {
 		o.draw(q, task, taken, now)
 	}

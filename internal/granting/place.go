@@ -93,7 +93,7 @@ func grant(task guard.Task, offers []offer, now time.Time) guard.Placement {
 		if slices.ContainsFunc(order[:i], func(earlier *offer) bool { return earlier.Shares(o.Instance) }) {
 			continue
 		} else if i > 0 {
-			fits = o.offer(rest, taken, now).fits
+			fits = o.offer(rest, nil, taken, now).fits
 		}
 		if requests := rest.Need[guard.UnitRequests]; o.trial && task.Split && !task.Waits && requests > 1 {
 			fits = min(fits, 1/requests)

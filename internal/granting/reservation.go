@@ -54,8 +54,10 @@ func (s *Service) reserve(request *Request, grants []guard.Grant, now, until tim
 	}
 	for _, grant := range grants {
 		c := s.byKey[guard.Key{Node: grant.Node, ID: grant.ResourceID}]
-		if perS := c.offer(guard.Task{Need: grant.Amount, UseReserve: request.UseReserve}, nil, now).venture; perS > 0 {
-			c.ventures = ventures{now, perS}
+		if grant.Unverified {
+			if perS := c.offer(guard.Task{Need: grant.Amount, UseReserve: request.UseReserve}, nil, nil, now).venture; perS > 0 {
+				c.ventures = ventures{now, perS}
+			}
 		}
 		h := held{c.Take(grant.Amount, s.waitedSince, now), c, c.suspect()}
 		if h.retrial {

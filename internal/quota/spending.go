@@ -22,6 +22,8 @@ type spending struct {
 	// sentBy is when its request had surely left, and chargedBy when its tokens were all counted: some
 	// vendors count them as they are made, or after the response. Both are zero while they are unknown.
 	sentBy, chargedBy time.Time
+	// isSum is true for an account's own sum of several.
+	isSum bool
 }
 
 // inDoubt reports whether a quota's figure may leave it out.
@@ -128,22 +130,34 @@ func (q *Quota) replay(spendings []*spending) {
 
 // trimSpendings lets go of what every figure shows. Where figures have stopped, the oldest go into the base limiters.
 func (a *Account) trimSpendings() {
-	excess := len(a.spendings) - maxSpendings
-	a.spendings = slices.DeleteFunc(a.spendings, func(s *spending) bool {
-		if s.sentBy.IsZero() {
-			return false
-		}
-		if !slices.ContainsFunc(a.quotas, s.inDoubt) {
-			return true
-		}
-		if excess--; excess < 0 {
-			return false
-		}
-		for _, q := range a.quotas {
-			if q.base != nil && s.at.After(q.sentAt) {
-				q.base.Spend(q.Of(s.amount), s.at)
+	excess, kept := len(a.spendings)-maxSpendings, a.spendings[:0]
+	var sum *spending
+	for _, s := range a.spendings {
+		switch {
+		case s.sentBy.IsZero():
+			kept = append(kept, s)
+		case !slices.ContainsFunc(a.quotas, s.inDoubt):
+		case !slices.ContainsFunc(a.quotas, func(q *Quota) bool { return s.sentBy.After(q.sentAt) }):
+			// Of those that have arrived, and may not have been charged, it is enough to know the sum for each second.
+			if sum != nil && s.at.Sub(sum.at) < time.Second && s.chargedBy.Sub(sum.chargedBy).Abs() < time.Second {
+				sum.amount.Plus(s.amount, 1)
+				continue
+			}
+			if sum = s; !s.isSum {
+				sum = &spending{s.at, guard.Amounts{}.Plus(s.amount, 1), s.sentBy, s.chargedBy, true}
+			}
+			kept = append(kept, sum)
+		case excess <= 0:
+			kept = append(kept, s)
+		default:
+			excess--
+			for _, q := range a.quotas {
+				if q.base != nil && s.at.After(q.sentAt) {
+					q.base.Spend(q.Of(s.amount), s.at)
+				}
 			}
 		}
-		return true
-	})
+	}
+	clear(a.spendings[len(kept):])
+	a.spendings = kept
 }

@@ -15,8 +15,6 @@ const (
 	// An instance is failing after failsInARow failures. Its trials then come at pauses from firstPause to lastPause.
 	failsInARow           = 3
 	firstPause, lastPause = time.Second, 30 * time.Second
-	// After refusals that state no wait, it rests for up to lastRest, as an SDK would.
-	lastRest = 8 * time.Second
 	// A limit within briefWindow may be meant as a steady rate.
 	briefWindow = 10 * time.Second
 	// ventureStep is in grants a second.
@@ -131,7 +129,7 @@ func (g *gate) refuse(sentAt, now time.Time, perS float64) {
 	}
 	pause := time.Duration(float64(firstPause) / max(1, perS))
 	if g.pause > 0 && g.admitted <= 1 && g.served == 0 {
-		pause = min(2*g.pause, lastRest)
+		pause = min(2*g.pause, quota.LongestRest)
 	}
 	*g = gate{refusedAt: now, pause: pause}
 }

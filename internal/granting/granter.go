@@ -362,8 +362,13 @@ func (s *Service) share(amount guard.Amounts, now time.Time) float64 {
 	for _, c := range s.candidates {
 		part := 0.0
 		var buffer [4]*quota.Quota
-		for _, q := range c.Quotas(buffer[:0], now) {
-			part = max(part, q.Of(amount.Spends(c.Policy.PricePerMillion))/q.Limit)
+		quotas := c.Quotas(buffer[:0], now)
+		if len(quotas) == 0 {
+			continue
+		}
+		spends := amount.Spends(c.Policy.PricePerMillion)
+		for _, q := range quotas {
+			part = max(part, q.Of(spends)/q.Limit)
 		}
 		if part > 0 {
 			return part

@@ -107,10 +107,10 @@ func (h *history) busyPerS() float64 {
 	return h.from.perSUntil(mark{at: h.until.Add(h.overhang() + h.from.idle - h.last.idle), served: h.last.served + 0.5})
 }
 
-// overhang is how long a limiter that states no wait is likely to stay empty. The pauses between tries double, up to some seconds.
+// overhang is how long a limiter that states no wait is likely to stay empty. The pauses between tries double, up to LongestRest.
 func (h *history) overhang() time.Duration {
 	if h.waitUntil.After(h.refusedAt) {
 		return 0
 	}
-	return min(h.refusedAt.Sub(h.refusedSince), 8*time.Second) * 2 / 5
+	return min(h.refusedAt.Sub(h.refusedSince), LongestRest) * 2 / 5
 }

@@ -11,6 +11,9 @@ import (
 // RefusedWithin is how soon a limiter's refusal comes back. A call that lasts longer was let in.
 const RefusedWithin = time.Second
 
+// LongestRest is the longest that grants pause after a refusal that states no wait, as an SDK would.
+const LongestRest = 8 * time.Second
+
 // A reported refusal that states no wait is given one, which doubles while refusals go on.
 const firstBackoff, lastBackoff = time.Second, time.Minute
 
